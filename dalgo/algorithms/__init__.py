@@ -1,0 +1,1 @@
+"""The learning algorithms: a folder a family, a module an algorithm."""

@@ -1,0 +1,189 @@
+"""The `dalgo` command. Each subcommand imports what it needs, so that `--help` is instant."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dalgo.cli.process import exit_on_error, leave, stop_on_signals
+from dalgo.errors import UsageError
+
+app = typer.Typer(
+    help="Data pipelines on Dask: Parquet in, checked tables and fitted models out.\n\n"
+    "Exit status: 0 done; 1 the run failed; 2 the file or the call is wrong; 3 a check failed.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="The pipeline file.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="Override a parameter. May be repeated."),
+]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"dalgo {version('dalgo')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def run(
+    file: File,
+    settings: Settings = None,
+    force: Annotated[bool, typer.Option("--force", help="Run every node, changed or not.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")] = False,
+    memory_limit: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SIZE", help="Such as 2GB. By default, 75% of the machine's or container's memory."
+        ),
+    ] = None,
+    state_dir: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="By default, .dalgo beside the file.")
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", help="Start a local cluster of N processes.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Use an existing Dask cluster.")
+    ] = None,
+) -> None:
+    """Run a pipeline and publish its outputs."""
+    with exit_on_error():
+        from dalgo.cli.progress import showing_progress
+        from dalgo.cli.views import print_run
+        from dalgo.pipeline import runner
+
+        with showing_progress() as observer:
+            failure = {}
+            try:
+                runner.run(
+                    file,
+                    _parameters(settings),
+                    force=force,
+                    workers=workers,
+                    scheduler=scheduler,
+                    memory_limit=memory_limit,
+                    state_dir=state_dir,
+                    observer=observer,
+                )
+            except BaseException as error:
+                failure = {"error": str(error) or "interrupted"}
+                raise
+            finally:
+                observer.stop()
+                if as_json:
+                    print(json.dumps(observer.result.to_json() | failure, indent=2))
+                elif not failure:
+                    print_run(observer.result)
+
+
+@app.command()
+def check(file: File, settings: Settings = None) -> None:
+    """Find a pipeline's mistakes, and print its plan."""
+    with exit_on_error():
+        from dalgo.cli.views import print_plan
+        from dalgo.pipeline import inspection
+
+        print_plan(inspection.check(file, _parameters(settings)))
+
+
+@app.command()
+def preview(
+    file: File,
+    name: Annotated[
+        str,
+        typer.Argument(metavar="NAME", help="A source, a table, or a model's table such as model.metrics."),
+    ],
+    settings: Settings = None,
+    rows: Annotated[int, typer.Option("--rows", "-n", min=0, metavar="N", help="Rows to show.")] = 10,
+) -> None:
+    """Print a table's schema and first rows."""
+    with exit_on_error():
+        from dalgo.cli.progress import showing_progress
+        from dalgo.cli.views import print_rows
+        from dalgo.pipeline import inspection
+
+        with showing_progress() as observer:
+            head = inspection.preview(file, name, _parameters(settings), rows, observer)
+        print_rows(head)
+
+
+@app.command()
+def example(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="Leave it out to list the examples.")
+    ] = None,
+    folder: Annotated[
+        Path | None, typer.Argument(metavar="[DIR]", help="By default, the example's name.")
+    ] = None,
+) -> None:
+    """List the examples, or write one with its data."""
+    with exit_on_error():
+        import shlex
+
+        from dalgo.cli.terminal import print_grid, say
+        from dalgo.pipeline import examples
+
+        if name is None:
+            print_grid([], list(examples.examples().items()))
+        else:
+            path = examples.write_example(name, folder or Path(name))
+            say(f"Wrote {path}. Run it with:\n  dalgo run {shlex.quote(str(path))}")
+
+
+@app.command()
+def algorithms(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="Leave it out to list the algorithms.")
+    ] = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print the reference page.")] = False,
+) -> None:
+    """List the algorithms, or describe one."""
+    with exit_on_error():
+        from dalgo.cli import reference
+
+        if markdown:
+            print(reference.as_markdown(name), end="")
+        else:
+            reference.print_reference(name)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of pipeline files, for editors."""
+    from dalgo.pipeline.schema import pipeline_schema
+
+    print(json.dumps(pipeline_schema(), indent=2))
+
+
+def _parameters(settings: list[str] | None) -> dict[str, str]:
+    for setting in settings or ():
+        if "=" not in setting:
+            raise UsageError(f"expected --set NAME=VALUE, found {setting!r}")
+    return dict(setting.split("=", 1) for setting in settings or ())
+
+
+def main() -> None:
+    stop_on_signals()
+    try:
+        app(prog_name="dalgo")
+    except SystemExit as ending:
+        leave(ending.code if isinstance(ending.code, int) else int(bool(ending.code)))

@@ -1,0 +1,145 @@
+"""What the commands print: a run's summary, a plan, and a table's first rows."""
+
+import os
+from pathlib import Path
+
+import pyarrow as pa
+from rich.cells import cell_len
+
+from dalgo.cli.terminal import console, plain, print_grid, say
+from dalgo.errors import counted
+from dalgo.learning.report import format_metric
+from dalgo.pipeline.definitions import NodeDefinition
+from dalgo.pipeline.inspection import Checked
+from dalgo.pipeline.plan import Plan
+from dalgo.pipeline.results import RunResult
+from dalgo.pipeline.spec import SourceSpec, TableSpec
+from dalgo.tables.types import is_number, type_name
+
+_LONGEST_CELL = 40
+
+
+def print_run(result: RunResult) -> None:
+    say(f"{result.name}: done in {result.seconds:.1f} s\n", "bold green")
+    nodes = [
+        (
+            name,
+            node.kind,
+            "" if node.rows is None else f"{node.rows:,}",
+            f"{node.seconds:.2f} s",
+            node.passes or "",
+        )
+        for name, node in result.nodes.items()
+    ]
+    print_grid(["node", "kind", "rows", "time", "passes"], nodes, right=(2, 3, 4))
+    _print_section(
+        "Metrics",
+        [
+            (
+                name,
+                ", ".join(
+                    f"{metric} {format_metric(metric, value)}" for metric, value in node.metrics.items()
+                ),
+            )
+            for name, node in result.nodes.items()
+            if node.metrics
+        ],
+    )
+    _print_section(
+        "Notes", [(name, plain(note, "yellow")) for name, node in result.nodes.items() for note in node.notes]
+    )
+    _print_section(
+        "Published",
+        [
+            (name, _near(each.path), "model" if each.rows is None else counted(each.rows, "row"))
+            for name, each in result.outputs.items()
+        ],
+    )
+
+
+def print_plan(checked: Checked) -> None:
+    plan = checked.plan
+    say(f"{plan.pipeline.name}: no mistakes found\n", "bold green")
+    print_grid(
+        ["node", "kind", "columns", "plan"],
+        [(n.name, n.kind, _width(plan, n), _recipe(n)) for n in plan.nodes],
+        right=(2,),
+    )
+    _print_section(
+        "Outputs",
+        [
+            (
+                name,
+                _near(each.path),
+                each.format
+                + " folder" * each.is_folder
+                + (f" by {', '.join(each.partition_by)}" if each.partition_by else ""),
+            )
+            for name, each in plan.destinations.items()
+        ],
+    )
+    _print_section("Not checked", [(reason,) for reason in checked.not_checked])
+
+
+def print_rows(head: pa.Table) -> None:
+    """Each column under its name and type. Columns that do not fit across continue below."""
+    columns = [
+        [plain(field.name).plain, type_name(field.type), *map(_cell, head[field.name])]
+        for field in head.schema
+    ]
+    room, start = console().width - 2, 0
+    while start < len(columns):
+        stop, used = start, 0
+        while stop < len(columns) and (
+            (used := used + max(map(cell_len, columns[stop])) + 2) <= room or stop == start
+        ):
+            stop += 1
+        band = columns[start:stop]
+        numbers = [index for index, arrow in enumerate(head.schema.types[start:stop]) if is_number(arrow)]
+        rows = list(zip(*(cells[2:] for cells in band), strict=True))
+        print_grid([f"{cells[0]}\n{cells[1]}" for cells in band], rows, right=numbers)
+        start = stop
+        if start < len(columns):
+            say()
+
+
+def _cell(value: pa.Scalar) -> str:
+    try:
+        content = value.as_py()
+    except (OverflowError, ValueError):  # a year that Python cannot hold
+        content = value.cast(pa.string()).as_py()
+    if content is None or isinstance(content, bool):
+        return {None: "null", True: "true", False: "false"}[content]
+    text = plain(
+        float(f"{content:.7g}" if abs(content) < 1e6 else content) if isinstance(content, float) else content
+    ).plain
+    return text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 3] + "..."
+
+
+def _print_section(title: str, rows: list[tuple[object, ...]]) -> None:
+    if rows:
+        say(f"\n{title}", "bold")
+        print_grid([], rows)
+
+
+def _width(plan: Plan, node: NodeDefinition) -> object:
+    return len(plan.tables[node.name].columns) if node.name in plan.tables else ""
+
+
+def _recipe(node: NodeDefinition) -> str:
+    spec = node.spec
+    if isinstance(spec, SourceSpec):
+        return spec.path
+    if isinstance(spec, TableSpec):
+        return " > ".join(
+            [spec.from_, *(" ".join([step.name, *(name for _, name in step.uses())]) for step in spec.steps)]
+        )
+    return (
+        f"load {spec.load}"
+        if spec.load
+        else f"{spec.from_} > {spec.algorithm}" + (f" of {spec.target}" if spec.target else "")
+    )
+
+
+def _near(path: Path) -> str:
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)

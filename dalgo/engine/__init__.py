@@ -1,0 +1,1 @@
+"""Partitions and passes as Dask graphs. No other package imports Dask."""

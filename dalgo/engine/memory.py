@@ -1,0 +1,68 @@
+"""How much memory there is, and how much of it is in use."""
+
+import os
+import re
+from decimal import Decimal
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+from dalgo.errors import UsageError
+
+#: What one task is expected to need while it streams blocks, unless its source says more.
+TASK_BYTES = 96 * 2**20
+#: The interpreter, the libraries and one task.
+SMALLEST_LIMIT = 500 * 10**6
+
+_SHARE_OF_MACHINE = 0.75
+_SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
+
+
+def parse_limit(limit: str | int) -> int:
+    """Bytes, from a number of them or from text such as `2GB` or `1.5GiB`."""
+    match = _SIZE.fullmatch(str(limit).strip())
+    if not match:
+        raise UsageError(f"expected a memory limit such as 2GB or 1.5GiB, found {limit!r}")
+    number, prefix, binary = match.groups()
+    power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+    size = int(Decimal(number) * (1024 if binary else 1000) ** power)
+    if size < SMALLEST_LIMIT:
+        raise UsageError(f"expected a memory limit of at least {describe(SMALLEST_LIMIT)}, found {limit!r}")
+    return size
+
+
+def describe(size: float) -> str:
+    return f"{size / 1e9:.3g} GB" if size >= 1e9 else f"{size / 1e6:.3g} MB"
+
+
+@cache
+def default_limit() -> int:
+    """Most of the machine's memory, or of the container's where that is less."""
+    return int(_SHARE_OF_MACHINE * min([psutil.virtual_memory().total, *control_group_limits(Path("/"))]))
+
+
+def control_group_limits(root: Path) -> list[int]:
+    """The limits of this process's Linux control groups and of their ancestors, in either version."""
+    membership = root / "proc/self/cgroup"
+    if not membership.exists():
+        return []
+    limits = []
+    for line in membership.read_text().splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers in ("", "memory"):
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            for level in (Path(group), *Path(group).parents):
+                file = root / "sys/fs/cgroup" / controllers / level.relative_to("/") / name
+                if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdigit():
+                    limits.append(int(text))
+    return limits
+
+
+def resident_bytes() -> int:
+    return _process(os.getpid()).memory_info().rss
+
+
+@cache
+def _process(pid: int) -> psutil.Process:
+    return psutil.Process(pid)

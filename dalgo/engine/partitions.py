@@ -1,0 +1,193 @@
+"""Ordered blocks of data, and the passes over them.
+
+A partition is one task's work: it streams blocks, so that it need not fit in memory. Every
+partition has at least one block, which may be empty. Each pass is one Dask graph.
+"""
+
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+from itertools import accumulate
+from typing import Any, Generic, TypeVar
+
+from dask.task_spec import DataNode, Task, TaskRef
+
+from dalgo.engine import sizing
+from dalgo.engine.memory import TASK_BYTES
+from dalgo.engine.schedulers import Graph
+from dalgo.engine.session import current_session
+from dalgo.engine.store import Extent, Stored
+from dalgo.engine.task import until_stopped, with_tallies
+
+Block = TypeVar("Block")
+Mapped = TypeVar("Mapped")
+Summary = TypeVar("Summary")
+
+_MERGED_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class Partitions(Generic[Block]):
+    #: For each partition, an expression whose value is its blocks.
+    streams: tuple[Task, ...]
+    #: The tasks that those expressions refer to.
+    graph: Graph = field(default_factory=dict)
+    #: The memory that one running task is expected to need.
+    task_bytes: int = TASK_BYTES
+    #: Each partition's rows, where they are known without a pass.
+    lengths: tuple[int, ...] | None = None
+
+    @staticmethod
+    def from_readers(
+        readers: Iterable[Callable[[], Iterable[Mapped]]], task_bytes: int = TASK_BYTES
+    ) -> "Partitions[Mapped]":
+        """A partition for each reader. A reader can be pickled, and gives the same blocks at each call."""
+        return Partitions(tuple(Task(None, reader) for reader in readers), task_bytes=task_bytes)
+
+    def __len__(self) -> int:
+        return len(self.streams)
+
+    def __getitem__(self, part: slice) -> "Partitions[Block]":
+        return replace(self, streams=self.streams[part], lengths=self.lengths and self.lengths[part])
+
+    def map(self, function: Callable[..., Mapped], *args: Any) -> "Partitions[Mapped]":
+        """Lazily replace each block by `function(block, *args)`."""
+        return self.map_streams(_each, function, args)
+
+    def map_streams(self, function: Callable[..., Iterable[Mapped]], *args: Any) -> "Partitions[Mapped]":
+        """Lazily replace each partition's blocks by `function(blocks, partition_number, *args)`."""
+        streams = (Task(None, function, stream, index, *args) for index, stream in enumerate(self.streams))
+        return Partitions(tuple(streams), self.graph, self.task_bytes)
+
+    def needing(self, more_bytes: int) -> "Partitions[Block]":
+        """The same, with each task expected to use this much more memory."""
+        return replace(self, task_bytes=self.task_bytes + more_bytes)
+
+    def numbered(self) -> "Partitions[tuple[int, Block]]":
+        """Pair each block with the number of rows before it. Uncached data is counted in a pass first."""
+        lengths = self.lengths or self.map_streams(_length).collect(label="count")
+        firsts = accumulate(lengths, initial=0)
+        streams = (Task(None, _number, *pair) for pair in zip(self.streams, firsts, strict=False))
+        return Partitions(tuple(streams), self.graph, self.task_bytes)
+
+    def reduce(self, kernel: Callable[..., Summary], *args: Any, label: str = "pass") -> Summary:
+        """One pass: the sum of `kernel(block, *args)` over the blocks, as `merge` adds.
+
+        The order of addition is fixed, so the result does not depend on where tasks run.
+        """
+        return self._run(label, [Task(None, _summarise, each, kernel, args) for each in self.streams])[0]
+
+    def collect(self, label: str = "collect") -> list[Block]:
+        """One pass that brings every block here."""
+        return self.reduce(_in_list, label=label)
+
+    @contextmanager
+    def cache(self, label: str = "cache") -> Iterator["Partitions[Block]"]:
+        """One pass that keeps the blocks until the `with` ends, on disk where memory runs short.
+
+        Blocks need a length and `nbytes`. A large partition comes back as several, so that even a
+        single row group is shared among the cores from here on.
+        """
+        name = unique_name(label)
+        keys = [(f"store-{name}", index) for index in range(len(self))]
+        stores = {
+            key: Task(key, _store, name, stream)
+            if stream.dependencies
+            else Task(key, _store_repeatable, name, partial(stream))
+            for key, stream in zip(keys, self.streams, strict=True)
+        }
+        filling = replace(self, graph={**self.graph, **stores})
+        extents, handles = filling._run(label, [Task(None, _extents, TaskRef(key)) for key in keys], keys)
+        try:
+            yield _read_back(extents, handles)
+        finally:
+            for handle in handles:
+                handle.release()
+
+    def _run(self, label: str, summaries: Sequence[Task], keep: Sequence[Any] = ()) -> tuple[Any, list[Any]]:
+        name = unique_name(label)
+        graph = dict(self.graph)
+        level = leaves = [(name, index) for index in range(len(summaries))]
+        for key, summary in zip(leaves, summaries, strict=True):
+            graph[key] = Task(key, with_tallies, summary.func, *summary.args)
+        while len(level) > 1:
+            groups = [level[at : at + _MERGED_AT_ONCE] for at in range(0, len(level), _MERGED_AT_ONCE)]
+            level = [(f"merge-{name}", len(graph) + index) for index in range(len(groups))]
+            for key, group in zip(level, groups, strict=True):
+                graph[key] = Task(key, _merge_all, *map(TaskRef, group))
+
+        session = current_session()
+        with session.observer.watch_pass(label, len(leaves)) as on_progress:
+            (result, tallies), handles = session.scheduler.run(
+                graph, level[0], keep=keep, watch=leaves, on_progress=on_progress, task_bytes=self.task_bytes
+            )
+        for event, rows in tallies.items():
+            session.observer.tallied(event, rows)
+        return result, handles
+
+
+def merge(left: Any, right: Any) -> Any:
+    """Add two summaries: tuples item by item, None to None, and anything else by its `+`."""
+    if isinstance(left, tuple):
+        return getattr(left, "_make", tuple)(map(merge, left, right))
+    return None if left is None else left + right
+
+
+def _read_back(extents: list[list[Extent]], handles: list[Any]) -> Partitions[Any]:
+    share = sizing.task_share(sum(extent.nbytes for blocks in extents for extent in blocks))
+    streams, lengths = [], []
+    for blocks, handle in zip(extents, handles, strict=True):
+        # A future is itself a reference to a task; a value from a thread is wrapped as one.
+        stored = handle if isinstance(handle, TaskRef) else DataNode(None, handle)
+        sizes = [extent.nbytes for extent in blocks]
+        for run in sizing.runs(sizes, share if sum(sizes) > 2 * share else 2 * share):
+            streams.append(Task(None, Stored.blocks, stored, run.start, run.stop))
+            lengths.append(sum(blocks[index].rows for index in run))
+    return Partitions(tuple(streams), lengths=tuple(lengths))
+
+
+def unique_name(label: str) -> str:
+    return f"{label}-{uuid.uuid4().hex}"
+
+
+def _each(
+    blocks: Iterable[Any], _: int, function: Callable[..., Any], args: tuple[Any, ...]
+) -> Iterator[Any]:
+    for block in until_stopped(blocks):
+        yield function(block, *args)
+
+
+def _summarise(blocks: Iterable[Any], kernel: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    return reduce(merge, _each(blocks, 0, kernel, args))
+
+
+def _merge_all(*summaries: Any) -> Any:
+    return reduce(merge, summaries)
+
+
+def _in_list(block: Any) -> list[Any]:
+    return [block]
+
+
+def _length(blocks: Iterable[Any], _: int) -> list[int]:
+    return [sum(map(len, until_stopped(blocks)))]
+
+
+def _number(blocks: Iterable[Any], first: int) -> Iterator[tuple[int, Any]]:
+    for block in blocks:
+        yield first, block
+        first += len(block)
+
+
+def _store(name: str, blocks: Iterable[Any]) -> Stored:
+    return Stored(name).fill(blocks)
+
+
+def _store_repeatable(name: str, reread: Callable[[], Iterable[Any]]) -> Stored:
+    return Stored(name, reread).fill(reread())
+
+
+def _extents(stored: Stored) -> list[list[Extent]]:
+    return [stored.extents]

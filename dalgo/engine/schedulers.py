@@ -1,0 +1,122 @@
+"""The two places where a graph runs: threads of this process, and a Dask cluster."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol
+
+import dask
+import dask.local
+from dask.system import CPU_COUNT
+
+from dalgo.engine.memory import resident_bytes
+from dalgo.engine.task import Host, adopt_thread, temporary_folder
+
+Graph = Mapping[Any, Any]
+
+_GRACE_SECONDS = 1.0  # for running tasks to reach the end of a block; one that is compiling cannot
+_DRIVER_BYTES = 100 * 2**20  # for summaries and models, and libraries that load late
+
+
+class Scheduler(Protocol):
+    def run(
+        self,
+        graph: Graph,
+        result: Any,
+        *,
+        keep: Sequence[Any],
+        watch: Sequence[Any],
+        on_progress: Callable[[], None] | None,
+        task_bytes: int,
+    ) -> tuple[Any, list[Any]]:
+        """The value of the key `result`, and for each key in `keep` a handle that later tasks can take.
+
+        `on_progress` is called as each key in `watch` is done.
+        """
+
+
+class Threads:
+    """Dask's local scheduler, on as many threads as the cores and the memory limit allow."""
+
+    def __init__(self, memory_limit: int) -> None:
+        self._memory_limit = memory_limit
+
+    def run(
+        self,
+        graph: Graph,
+        result: Any,
+        *,
+        keep: Sequence[Any],
+        watch: Sequence[Any],
+        on_progress: Callable[[], None] | None,
+        task_bytes: int,
+    ) -> tuple[Any, list[Any]]:
+        room = self._memory_limit - _DRIVER_BYTES
+        cores = dask.config.get("num_workers", None) or CPU_COUNT
+        # Tasks may take half of the limit even when it is used up: the cache has left them that room.
+        threads = max(1, min(cores, max(room - resident_bytes(), room // 2) // task_bytes))
+        stop = threading.Event()
+        host = Host(room - threads * task_bytes, temporary_folder(), stop.is_set)
+        started: list[threading.Thread] = []
+        watched = set(watch)
+
+        def start_thread() -> None:
+            adopt_thread(host)
+            started.append(threading.current_thread())
+
+        def task_done(key: Any, *_: Any) -> None:
+            if on_progress and key in watched:
+                on_progress()
+
+        pool = ThreadPoolExecutor(threads, "dalgo", start_thread)
+        try:
+            value, *kept = dask.local.get_async(
+                pool.submit,
+                threads,
+                graph,
+                [result, *keep],
+                callbacks=[(None, None, None, task_done, None)],
+                chunksize=1,
+            )
+        except BaseException:
+            stop.set()
+            pool.shutdown(wait=False, cancel_futures=True)
+            for thread in started:
+                thread.join(_GRACE_SECONDS / len(started))
+            raise
+        pool.shutdown()
+        return value, kept
+
+
+class Cluster:
+    """A `distributed.Client`. Kept results stay on the workers, and are recomputed if one is lost."""
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+
+    def run(
+        self,
+        graph: Graph,
+        result: Any,
+        *,
+        keep: Sequence[Any],
+        watch: Sequence[Any],
+        on_progress: Callable[[], None] | None,
+        task_bytes: int,
+    ) -> tuple[Any, list[Any]]:
+        from distributed import as_completed
+
+        watched = [key for key in watch if on_progress and key != result]
+        futures = self._client.get(graph, [result, *keep, *watched], sync=False)
+        answer, kept, pending = futures[0], futures[1 : 1 + len(keep)], futures[1 + len(keep) :]
+        try:
+            if on_progress:
+                for future in as_completed(pending, loop=self._client.loop):
+                    if future.status != "finished":
+                        break
+                    future.release()
+                    on_progress()
+            return answer.result(), kept
+        except BaseException:
+            self._client.cancel(futures)
+            raise

@@ -1,0 +1,70 @@
+"""The errors that dalgo raises on purpose, and the wording that they share."""
+
+import difflib
+from collections.abc import Iterable
+
+_NAMES_LISTED = 12
+
+
+class DalgoError(Exception):
+    """A failure whose message is all that a user needs; the command prints it with no traceback."""
+
+    exit_status = 1
+
+    def __init__(self, message: str, *, about: tuple[object, ...] = ()) -> None:
+        super().__init__(message)
+        self.message = message
+        #: The keys and values at fault, outermost first, by which a pipeline finds the line.
+        self.about = about
+        #: `file:line` and the node, once a pipeline has placed the error.
+        self.place: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.message}" if self.place else self.message
+
+
+class UsageError(DalgoError, ValueError):
+    """The pipeline file or the call is wrong."""
+
+    exit_status = 2
+
+
+class NotFittedError(UsageError, AttributeError):
+    """An estimator was asked for a result before it was fitted."""
+
+
+class DataError(DalgoError, ValueError):
+    """The data cannot give what was asked of it."""
+
+
+class CheckError(DalgoError):
+    """A check did not hold, so nothing was published."""
+
+    exit_status = 3
+
+
+class DalgoWarning(UserWarning):
+    """A documented fallback was taken, or a fit stopped short."""
+
+
+def unknown_name(kind: str, name: object, known: Iterable[object]) -> UsageError:
+    """The error for a name that is not among `known`, with the nearest one that is."""
+    names = [str(each) for each in known]
+    by_folded = {each.casefold(): each for each in names}
+    nearest = difflib.get_close_matches(str(name).casefold(), by_folded, n=1)
+    hint = f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+    expected = f"Expected one of: {listing(names)}." if names else "There are none."
+    return UsageError(f"unknown {kind} {name!r}.{hint} {expected}", about=(name,))
+
+
+def listing(names: Iterable[object]) -> str:
+    """Names for a message, cut short where they are many."""
+    texts = [str(name) for name in names]
+    rest = len(texts) - _NAMES_LISTED
+    return ", ".join(texts[:_NAMES_LISTED]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 row`, `2,000 rows`, `3 passes`."""
+    plural = noun + ("es" if noun.endswith("s") else "s")
+    return f"{count:,} {noun if count == 1 else plural}"

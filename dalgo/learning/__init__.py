@@ -1,0 +1,1 @@
+"""The estimator contract: feature preparation, metrics and saved models."""

@@ -1,0 +1,182 @@
+"""Which columns a model uses, and their values as arrays, before anything is learned from them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dalgo.errors import DataError, UsageError
+from dalgo.learning.options import AllBut, FitOptions
+from dalgo.numerics.arrays import Array, Floats, Integers
+from dalgo.tables.blocks import Block
+from dalgo.tables.node import require_columns
+from dalgo.tables.types import is_number, type_name
+
+#: Squares and their sums must stay within float64.
+LARGEST_VALUE = 1e140
+
+
+class Coded(NamedTuple):
+    """A column of labels: positions in the block's own dictionary, and one past its end for null."""
+
+    codes: Integers
+    dictionary: pa.Array
+
+    @staticmethod
+    def of(column: pa.Array) -> "Coded":
+        if not pa.types.is_dictionary(column.type):
+            column = column.dictionary_encode()
+        elif len(column.dictionary) > len(column):  # it came from a larger chunk
+            column = column.dictionary_decode().dictionary_encode()
+        size = len(column.dictionary)
+        codes = np.asarray(column.indices.fill_null(size) if column.null_count else column.indices)
+        return Coded(codes.astype(np.min_scalar_type(size)), column.dictionary)
+
+    @property
+    def is_null(self) -> Array:
+        return self.codes == len(self.dictionary)
+
+    def positions_in(self, known: pa.Array, if_null: int = -1) -> Integers:
+        """For each entry of the dictionary and then for null, its position among `known`, or -1."""
+        found = pc.index_in(self.dictionary, known).fill_null(-1)
+        return np.append(found, if_null).astype(np.int32)
+
+
+@dataclass(frozen=True)
+class RawBlock:
+    values: Floats  # (numeric features, rows), NaN for null
+    texts: tuple[Coded, ...]
+    labels: Coded | None
+    weights: Floats | None
+    nulls: Integers  # counted for each numeric feature, each text feature, and the target
+    #: The rows that lack a feature, if there are any.
+    incomplete: Array | None
+
+    def __len__(self) -> int:
+        return self.values.shape[1]
+
+    @property
+    def nbytes(self) -> int:
+        coded = [*self.texts, *([self.labels] if self.labels else [])]
+        plain = [array for array in (self.values, self.weights, self.incomplete) if array is not None]
+        return sum(array.nbytes for array in plain) + sum(c.codes.nbytes + c.dictionary.nbytes for c in coded)
+
+
+@dataclass(frozen=True)
+class Columns:
+    features: tuple[str, ...]
+    text: tuple[str, ...]  # those of the features that are categories
+    target: str | None = None
+    target_type: pa.DataType | None = None
+    weight: str | None = None
+
+    @staticmethod
+    def choose(schema: pa.Schema, options: FitOptions) -> "Columns":
+        others = [name for name in (options.target, options.weight) if name is not None]
+        if isinstance(options.features, list):
+            features = options.features
+        else:
+            excluded = options.features.names if isinstance(options.features, AllBut) else []
+            require_columns(schema, excluded)
+            features = [name for name in schema.names if name not in (*others, *excluded)]
+        require_columns(schema, [*features, *others])
+        if not features:
+            raise UsageError("expected at least one feature, but no column is left", about=("features",))
+        if len(set(features)) < len(features):
+            twice = next(name for name in features if features.count(name) > 1)
+            raise UsageError(f"the feature {twice!r} is listed twice", about=("features", twice))
+        if options.target in features:
+            raise UsageError(
+                f"the target {options.target!r} is also a feature", about=("features", options.target)
+            )
+        if options.weight is not None and not _is_numeric(schema.field(options.weight).type):
+            found = type_name(schema.field(options.weight).type)
+            raise UsageError(
+                f"expected numbers as weights, but {options.weight!r} is {found}", about=("weight",)
+            )
+        target_type = None if options.target is None else schema.field(options.target).type
+        if target_type is not None and (pa.types.is_nested(target_type) or target_type == pa.null()):
+            raise UsageError(
+                f"expected labels as the target, but {options.target!r} is {type_name(target_type)}",
+                about=("target",),
+            )
+        text = tuple(name for name in features if schema.field(name).type == pa.string())
+        columns = Columns(tuple(features), text, options.target, target_type, options.weight)
+        columns.require_features(schema)
+        return columns
+
+    @property
+    def numeric(self) -> list[str]:
+        return [name for name in self.features if name not in self.text]
+
+    @property
+    def used(self) -> list[str]:
+        return list(
+            dict.fromkeys(name for name in (*self.features, self.target, self.weight) if name is not None)
+        )
+
+    def require_features(self, schema: pa.Schema) -> None:
+        require_columns(schema, self.features)
+        for name in self.features:
+            found = schema.field(name).type
+            if found == pa.null() or (found == pa.string() if name in self.text else _is_numeric(found)):
+                continue
+            cause = f"expected numbers, booleans or text as features, but {name!r} is {type_name(found)}"
+            if name in self.text or found == pa.string():
+                fitted = "text" if name in self.text else "numbers"
+                cause = f"the model was fitted with {fitted} in {name!r}, but here it is {type_name(found)}"
+            raise UsageError(f"{cause}; cast it, or derive a number", about=("features", name))
+
+    def read(self, block: Block) -> RawBlock:
+        numeric = self.numeric
+        numbers = block.select(numeric).columns
+        texts = [block.column(name) for name in self.text]
+        texts = [column.cast(pa.string()) if column.type == pa.null() else column for column in texts]
+        target = None if self.target is None else block.column(self.target)
+        nulls = [column.null_count for column in (*numbers, *texts)]
+        incomplete = None
+        if any(nulls):
+            masks = (np.asarray(column.is_null()) for column in (*numbers, *texts) if column.null_count)
+            incomplete = np.logical_or.reduce(list(masks))
+        return RawBlock(
+            _stacked(numeric, numbers, len(block)),
+            tuple(map(Coded.of, texts)),
+            None if target is None else Coded.of(target),
+            None if self.weight is None else _weights(self.weight, block.column(self.weight)),
+            np.array([*nulls, 0 if target is None else target.null_count]),
+            incomplete,
+        )
+
+
+def _is_numeric(arrow: pa.DataType) -> bool:
+    return is_number(arrow) or arrow == pa.bool_()
+
+
+def _stacked(names: Sequence[str], columns: Sequence[pa.Array], rows: int) -> Floats:
+    single = all(column.type == pa.float32() for column in columns)
+    dtype = np.dtype(np.float32 if single else np.float64)
+    # Arrow's allocator keeps freed pages for the next block, and so spares their faults.
+    values = np.ndarray((len(columns), rows), dtype, pa.allocate_buffer(len(columns) * rows * dtype.itemsize))
+    for line, column in zip(values, columns, strict=True):
+        if not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
+            column = column.cast(pa.float64())
+        line[:] = column.to_numpy(zero_copy_only=False)
+    if values.size:
+        largest = np.maximum(np.fmax.reduce(values, axis=1), -np.fmin.reduce(values, axis=1))
+        for index in np.flatnonzero(largest > np.float64(LARGEST_VALUE)).tolist():
+            found = "infinity" if np.isinf(largest[index]) else f"a value beyond {LARGEST_VALUE:g}"
+            raise DataError(f"the feature {names[index]!r} holds {found}; filter those rows or derive a null")
+    return values
+
+
+def _weights(name: str, column: pa.Array) -> Floats:
+    weights = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False, writable=True)
+    for weight in weights[~((weights >= 0) & (weights < np.inf))][:1]:
+        raise DataError(
+            f"expected finite weights of 0 or more in {name!r}, "
+            f"found {'null' if np.isnan(weight) else weight}"
+        )
+    return weights

@@ -1,0 +1,1 @@
+"""Kernels and solvers on plain arrays."""

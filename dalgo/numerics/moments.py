@@ -1,0 +1,61 @@
+"""Weighted means and standard deviations that merge across blocks, at any shift and in any units."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dalgo.numerics.arrays import Floats, read_only
+from dalgo.numerics.compiler import summing_kernel
+
+
+@dataclass(frozen=True)
+class Moments:
+    """For each column, over the rows where it is not NaN. A constant column has `std` exactly 0."""
+
+    weight: Floats
+    mean: Floats
+    std: Floats
+
+    @staticmethod
+    def of(columns: Floats, weights: Floats) -> "Moments":
+        out = np.zeros((3, len(columns)))
+        _moments(read_only(columns), read_only(weights), out)
+        return Moments(*out)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        weight = self.weight + other.weight
+        divisor = np.where(weight > 0, weight, 1.0)
+        mine, theirs = self.weight / divisor, other.weight / divisor
+        gap = other.mean - self.mean
+        # hypot, because a variance can leave the range of float64 when the deviation does not.
+        within = np.hypot(self.std * np.sqrt(mine), other.std * np.sqrt(theirs))
+        return Moments(weight, self.mean + gap * theirs, np.hypot(within, gap * np.sqrt(mine * theirs)))
+
+
+@summing_kernel
+def _moments(columns: Floats, weights: Floats, out: Floats) -> None:
+    for index in range(len(columns)):
+        column = columns[index]
+        pivot = np.nan
+        for row in range(len(column)):
+            if weights[row] > 0 and column[row] == column[row]:
+                pivot = column[row]
+                break
+        if pivot != pivot:
+            continue
+
+        weight = offset = reach = 0.0
+        for row in range(len(column)):
+            gap = column[row] - pivot
+            known = gap == gap
+            weight += weights[row] if known else 0.0
+            offset += weights[row] * gap if known else 0.0
+            reach += weights[row] * abs(gap) if known else 0.0
+        mean, unit = pivot + offset / weight, reach / weight
+        out[0, index], out[1, index] = weight, mean
+        if unit > 1e-300:
+            squares, inverse = 0.0, 1 / unit
+            for row in range(len(column)):
+                gap = (column[row] - mean) * inverse
+                squares += weights[row] * gap * gap if gap == gap and weights[row] > 0 else 0.0
+            out[2, index] = unit * np.sqrt(squares / weight)

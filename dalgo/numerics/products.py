@@ -1,0 +1,146 @@
+"""Products with the design matrix of a linear model, which is never formed.
+
+The design Z is a block's columns, each less its `shift` and times its `scale`, then a column of
+ones. Indicator columns take no shift, so they stay sparse: a text feature costs one lookup a row,
+however many values it has.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from dalgo.numerics.arrays import Array, Floats, aligned_zeros, read_only
+from dalgo.numerics.blas import single_threaded_blas
+from dalgo.numerics.compiler import kernel, summing_kernel
+from dalgo.numerics.matrix import Matrix
+
+_STRIP = 1024  # rows whose margins stay in the first-level cache while the columns stream past
+_GRAM_STRIP = 2048  # rows for each BLAS call
+
+
+class Frame(NamedTuple):
+    shift: Floats  # (numeric features,)
+    scale: Floats  # (width,)
+
+
+def margins(matrix: Matrix, frame: Frame, coefficients: Floats) -> Floats:
+    """`coefficients @ Z.T`: from (outputs, width + 1) to (outputs, rows)."""
+    out = np.empty((len(coefficients), len(matrix)))
+    out[:] = coefficients[:, -1:]
+    slopes = np.ascontiguousarray(coefficients[:, :-1] * frame.scale)
+    _add_margins(matrix.values, matrix.codes, read_only(frame.shift), slopes, out)
+    return out
+
+
+def pull_back(matrix: Matrix, frame: Frame, residuals: Floats) -> Floats:
+    """`residuals @ Z`: from (outputs, rows) to (outputs, width + 1)."""
+    out = np.zeros((len(residuals), matrix.width + 1))
+    _pull_back(matrix.values, matrix.codes, read_only(frame.shift), read_only(residuals), out)
+    out[:, :-1] *= frame.scale
+    out[:, -1] = residuals.sum(axis=1)
+    return out
+
+
+def gram(matrix: Matrix, frame: Frame, weights: Floats) -> Floats:
+    """`Z.T @ diag(weights) @ Z`, for weights that are not negative."""
+    numeric, size = len(matrix.values), matrix.width + 1
+    dense = np.zeros((numeric + 1, numeric + 1))
+    for strip in _weighted_strips(matrix, frame, weights):
+        with single_threaded_blas():
+            dense += strip @ strip.T
+    out = np.zeros((size, size))
+    if len(matrix.codes):
+        _indicator_gram(matrix.values, matrix.codes, read_only(frame.shift), read_only(weights), out)
+        scale = np.append(frame.scale, 1.0)
+        out *= scale[:, None]
+        out *= scale
+        out += out.T - np.diag(out.diagonal())
+    places = np.append(np.arange(numeric), size - 1)
+    out[np.ix_(places, places)] = dense
+    return out
+
+
+def gram_diagonal(matrix: Matrix, frame: Frame, weights: Floats) -> Floats:
+    """The diagonal of `gram`, for designs too wide for the rest of it."""
+    numeric = len(matrix.values)
+    dense = np.zeros(numeric + 1)
+    for strip in _weighted_strips(matrix, frame, weights):
+        dense += np.einsum("ij,ij->i", strip, strip)
+    out = np.zeros(matrix.width + 1)
+    for codes in matrix.codes:
+        out[:-1] += np.bincount(codes + 1, weights, matrix.width + 1)[1:] * frame.scale**2
+    out[:numeric], out[-1] = dense[:-1], dense[-1]
+    return out
+
+
+def _weighted_strips(matrix: Matrix, frame: Frame, weights: Floats) -> Iterator[Floats]:
+    """Z's numeric columns and its ones, times the root of the weights, some rows at a time."""
+    roots = np.sqrt(weights)
+    strip = aligned_zeros((len(matrix.values) + 1, min(_GRAM_STRIP, len(matrix))))
+    for start in range(0, len(matrix), _GRAM_STRIP):
+        part = roots[start : start + _GRAM_STRIP]
+        _fill_strip(matrix.values, read_only(frame.shift), read_only(frame.scale), part, start, strip)
+        yield strip[:, : len(part)]
+
+
+@kernel
+def _add_margins(values: Array, codes: Array, shift: Array, slopes: Array, out: Array) -> None:
+    for start in range(0, out.shape[1], _STRIP):
+        stop = start + _STRIP
+        for column in range(len(values)):
+            x, centre = values[column, start:stop], shift[column]
+            for output in range(len(out)):
+                sums, slope = out[output, start:stop], slopes[output, column]
+                for row in range(len(x)):
+                    sums[row] += slope * (x[row] - centre)
+    for feature in range(len(codes)):
+        for output in range(len(out)):
+            for row in range(out.shape[1]):
+                if codes[feature, row] >= 0:
+                    out[output, row] += slopes[output, codes[feature, row]]
+
+
+@summing_kernel
+def _pull_back(values: Array, codes: Array, shift: Array, residuals: Array, out: Array) -> None:
+    for start in range(0, residuals.shape[1], _STRIP):
+        stop = start + _STRIP
+        for column in range(len(values)):
+            x, centre = values[column, start:stop], shift[column]
+            for output in range(len(out)):
+                residual, dot = residuals[output, start:stop], 0.0
+                for row in range(len(x)):
+                    dot += residual[row] * (x[row] - centre)
+                out[output, column] += dot
+    for feature in range(len(codes)):
+        for output in range(len(out)):
+            for row in range(residuals.shape[1]):
+                if codes[feature, row] >= 0:
+                    out[output, codes[feature, row]] += residuals[output, row]
+
+
+@kernel
+def _fill_strip(values: Array, shift: Array, scale: Array, roots: Array, start: int, strip: Array) -> None:
+    for column in range(len(values)):
+        x, line = values[column, start : start + len(roots)], strip[column]
+        centre, factor = shift[column], scale[column]
+        for row in range(len(roots)):
+            line[row] = (x[row] - centre) * factor * roots[row]
+    for row in range(len(roots)):
+        strip[len(values), row] = roots[row]
+
+
+@kernel
+def _indicator_gram(values: Array, codes: Array, shift: Array, weights: Array, out: Array) -> None:
+    """The unscaled entries that involve an indicator, each on one side of the diagonal only."""
+    for row in range(len(weights)):
+        weight = weights[row]
+        for feature in range(len(codes)):
+            code = codes[feature, row]
+            if code >= 0:
+                for column in range(len(values)):
+                    out[code, column] += weight * (values[column, row] - shift[column])
+                for earlier in range(feature + 1):
+                    if codes[earlier, row] >= 0:
+                        out[code, codes[earlier, row]] += weight
+                out[code, len(out) - 1] += weight

@@ -1,0 +1,1 @@
+"""Pipeline files: from text to a spec, a plan and a run."""

@@ -1,0 +1,202 @@
+"""A pipeline as its files define it: named nodes in an order that can run, and outputs."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from dalgo.errors import DalgoError, UsageError, unknown_name
+from dalgo.learning.validation import validate
+from dalgo.pipeline.document import Document, Keys
+from dalgo.pipeline.parameters import filled_in, with_overrides
+from dalgo.pipeline.spec import FileSpec, ModelSpec, OutputSpec, SourceSpec, TableSpec
+from dalgo.tables.sql.expression import Scope
+
+Spec = TypeVar("Spec", covariant=True)
+
+MOST_FILES = 100
+
+
+@contextmanager
+def placing(document: Document, keys: Keys = (), title: str = "") -> Iterator[None]:
+    """Give the errors that arise inside a file and a line."""
+    try:
+        yield
+    except DalgoError as error:
+        if error.place is None:
+            document.place(error, keys, title)
+        raise
+
+
+@dataclass(frozen=True)
+class Definition(Generic[Spec]):
+    kind: str  # source, table, model or output
+    name: str
+    spec: Spec
+    document: Document
+
+    @property
+    def keys(self) -> Keys:
+        return f"{self.kind}s", self.name
+
+    def placing(self, *keys: Any) -> Any:
+        return placing(self.document, (*self.keys, *keys), f"{self.kind} {self.name}")
+
+    def path(self, text: str) -> str:
+        return os.path.abspath(self.document.path.parent / os.path.expanduser(text))
+
+    def uses(self) -> Iterator[tuple[Keys, str, str]]:
+        """For each node that it needs: where it is named, whether as a table or a model, and its name."""
+        if isinstance(self.spec, TableSpec | ModelSpec) and self.spec.from_ is not None:
+            yield ("from",), "table", self.spec.from_
+        for index, step in enumerate(self.spec.steps if isinstance(self.spec, TableSpec) else ()):
+            yield from ((("steps", index), kind, name) for kind, name in step.uses())
+
+
+NodeDefinition = Definition[SourceSpec | TableSpec | ModelSpec]
+
+
+class Pipeline:
+    """Reads the file and those that it includes. No data is touched."""
+
+    def __init__(self, path: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> None:
+        self.documents = _with_included(Path(path))
+        main = self.documents[0]
+        defaults: dict[str, Any] = {}
+        for document in reversed(self.documents):
+            with placing(document):
+                defaults |= validate(FileSpec, {"params": document.data.get("params") or {}}).params
+        with placing(main, ("params",)):
+            params = with_overrides(defaults, overrides or {})
+
+        self.nodes: dict[str, NodeDefinition] = {}
+        self.outputs: dict[str, Definition[OutputSpec]] = {}
+        spec, *_ = [self._add(document, params) for document in self.documents]
+        self.name = spec.name or main.path.stem
+        with placing(main, ("timezone",)):
+            self.scope = Scope(params, spec.timezone)
+        if not self.nodes:
+            raise main.error("expected at least one of `sources`, `tables` or `models`", 1)
+        self.parents = {name: self._parents_of(node) for name, node in self.nodes.items()}
+        self.nodes = {name: self.nodes[name] for name in self._in_order()}
+        for output in self.outputs.values():
+            with output.placing():
+                self.node_of(output.name)
+
+    def node_of(self, reference: str, kind: str | None = None) -> str:
+        """The node that a name refers to; `model.table` refers to the model."""
+        name, dot, _ = reference.partition(".")
+        if name not in self.nodes:
+            fitting = [
+                each
+                for each, node in self.nodes.items()
+                if kind is None or (node.kind == "model") == (kind == "model" or bool(dot))
+            ]
+            error = unknown_name(kind if kind and not dot else "name", name, fitting)
+            error.about = (reference,)
+            raise error
+        found = self.nodes[name].kind
+        if (dot or kind == "model") and found != "model":
+            raise UsageError(f"expected a model, but {name!r} is a {found}", about=(reference,))
+        if kind == "model" and dot:
+            raise UsageError(f"expected a model, but {reference!r} is one of its tables", about=(reference,))
+        if kind == "table" and found == "model" and not dot:
+            raise UsageError(
+                f"expected a table, but {name!r} is a model; name one of its tables, such as {name}.metrics"
+            )
+        return name
+
+    def lineage(self, name: str) -> list[str]:
+        """The node and all that it needs, in an order that can run."""
+        needed = {name}
+        for each in reversed(self.nodes):
+            needed.update(self.parents[each] if each in needed else ())
+        return [each for each in self.nodes if each in needed]
+
+    @contextmanager
+    def placing_upstream(self, name: str) -> Iterator[None]:
+        """Steps run when a later node reads them, so an expression that fails is sought in the lineage."""
+        try:
+            yield
+        except DalgoError as error:
+            for node in (self.nodes[each] for each in reversed(self.lineage(name))):
+                keys = error.about and node.document.search(
+                    (*node.keys, "steps"), error.about[0], exactly=True
+                )
+                if keys and error.place is None:
+                    node.document.place(error, keys, f"{node.kind} {node.name}")
+            raise
+
+    def _add(self, document: Document, params: Mapping[str, Any]) -> FileSpec:
+        with placing(document):
+            data = {
+                key: value
+                for key, value in document.data.items()
+                if value is not None or key not in FileSpec.model_fields
+            }
+            spec = validate(FileSpec, filled_in(data, params))
+            if document is not self.documents[0] and "timezone" in spec.model_fields_set:
+                raise UsageError("only the main file sets the `timezone`", about=("timezone",))
+        sources = {
+            name: SourceSpec(path=each) if isinstance(each, str) else each
+            for name, each in spec.sources.items()
+        }
+        for kind, specs in (("source", sources), ("table", spec.tables), ("model", spec.models)):
+            for name, each in specs.items():
+                _define(self.nodes, Definition(kind, name, each, document))
+        for name, output in spec.outputs.items():
+            _define(
+                self.outputs,
+                Definition(
+                    "output", name, OutputSpec(path=output) if isinstance(output, str) else output, document
+                ),
+            )
+        return spec
+
+    def _parents_of(self, node: NodeDefinition) -> list[str]:
+        parents = []
+        for keys, kind, reference in node.uses():
+            with node.placing(*keys):
+                parents.append(self.node_of(reference, kind))
+        return list(dict.fromkeys(parents))
+
+    def _in_order(self) -> list[str]:
+        try:
+            return list(TopologicalSorter(self.parents).static_order())
+        except CycleError as error:
+            cycle = error.args[1][::-1]
+            with self.nodes[cycle[0]].placing():
+                raise UsageError(
+                    "these form a cycle: " + ", which needs ".join(cycle), about=(cycle[1],)
+                ) from None
+
+
+def _define(known: dict[str, Definition[Any]], definition: Definition[Any]) -> None:
+    with definition.placing():
+        if other := known.get(definition.name):
+            raise UsageError(
+                f"the name {definition.name!r} is already that of a {other.kind} in {other.document.path}"
+            )
+        if definition.kind != "output" and ("." in definition.name or not definition.name):
+            raise UsageError("expected a name with no dot, since `model.table` names a model's result")
+    known[definition.name] = definition
+
+
+def _with_included(path: Path) -> list[Document]:
+    """The main file first. A file that is included twice counts once."""
+    documents, seen = [Document(path)], {path.resolve()}
+    for document in documents:
+        with placing(document):
+            names = validate(FileSpec, {"include": document.data.get("include") or []}).include
+        for name in [names] if isinstance(names, str) else names:
+            included = document.path.parent / name
+            with placing(document, ("include",)):
+                if len(documents) == MOST_FILES:
+                    raise UsageError(f"a pipeline has at most {MOST_FILES} files")
+                if included.resolve() not in seen:
+                    seen.add(included.resolve())
+                    documents.append(Document(included))
+    return documents

@@ -1,0 +1,137 @@
+"""From definitions to lazy tables and outlined models. It finds mistakes, and writes nothing."""
+
+import time
+from pathlib import Path
+
+import pyarrow as pa
+
+from dalgo.algorithms.catalogue import find_algorithm, load
+from dalgo.errors import UsageError
+from dalgo.learning.checks import MetricChecks
+from dalgo.learning.estimator import Estimator
+from dalgo.pipeline.definitions import Definition, NodeDefinition, Pipeline
+from dalgo.pipeline.spec import ModelSpec, OutputSpec, SourceSpec, TableSpec
+from dalgo.tables.outputs.destination import Destination, require_replaceable
+from dalgo.tables.sources.text_options import TextOptions
+from dalgo.tables.table import Table, flatten, read_source, table
+
+
+class _NotKnownYet(Exception):
+    """A table's columns depend on what a model will learn."""
+
+
+class Plan:
+    """With `sampled`, text files are typed from their start. With `only`, just that node's lineage."""
+
+    def __init__(self, pipeline: Pipeline, *, sampled: bool = False, only: str | None = None) -> None:
+        self.pipeline = pipeline
+        self.nodes = [pipeline.nodes[name] for name in (pipeline.lineage(only) if only else pipeline.nodes)]
+        self.tables: dict[str, Table] = {}
+        self.models: dict[str, Estimator] = {}
+        self.checks: dict[str, MetricChecks] = {}
+        self.destinations: dict[str, Destination] = {}
+        #: The time that opening each source took.
+        self.seconds: dict[str, float] = {}
+        #: For each node or output that cannot be checked before a model is fitted, the reason.
+        self.unchecked: dict[str, str] = {}
+        self._sampled = sampled
+        self._inputs = {str(document.path) for document in pipeline.documents}
+
+        for node in self.nodes:
+            started = time.perf_counter()
+            try:
+                self.build(node)
+            except _NotKnownYet as reason:
+                self.unchecked[node.name] = str(reason)
+            self.seconds[node.name] = time.perf_counter() - started
+        for output in () if only else pipeline.outputs.values():
+            with output.placing():
+                self._plan_output(output)
+
+    def build(self, node: NodeDefinition) -> None:
+        """Make the node from the present state of those that it needs."""
+        with node.placing():
+            if isinstance(node.spec, SourceSpec):
+                self.tables[node.name] = self._source(node, node.spec)
+                self._inputs |= self.tables[node.name].inputs
+            elif isinstance(node.spec, TableSpec):
+                with node.placing("from"):
+                    rows = self.table(node.spec.from_)
+                for index, step in enumerate(node.spec.steps):
+                    with node.placing("steps", index):
+                        rows = step.apply(rows, self)
+                self.tables[node.name] = rows
+            else:
+                self.models[node.name] = self._model(node, node.spec)
+
+    def table(self, name: str) -> Table:
+        owner, _, result = name.partition(".")
+        if not result:
+            if name not in self.tables:
+                raise _NotKnownYet(self.unchecked[name])
+            return self.tables[name]
+        model = self.model(owner)
+        schema = model.table_schema(result)
+        if schema is None:
+            raise _NotKnownYet(f"the columns of {name} depend on what the model learns")
+        rows = model.table(result) if model.is_fitted else table(pa.Table.from_batches([], schema))
+        return Table(rows.node, self.pipeline.scope)
+
+    def model(self, name: str) -> Estimator:
+        if name not in self.models:
+            raise _NotKnownYet(self.unchecked[name])
+        return self.models[name]
+
+    def _source(self, node: NodeDefinition, spec: SourceSpec) -> Table:
+        nulls = None if spec.nulls is None else [str(marker) for marker in spec.nulls]
+        options = TextOptions(
+            spec.delimiter,
+            spec.decimal,
+            spec.header,
+            spec.columns,
+            spec.skip,
+            nulls,
+            spec.encoding,
+            spec.date_format,
+        )
+        return read_source(
+            node.path(spec.path), spec.format, spec.types, options, self.pipeline.scope, self._sampled
+        )
+
+    def _model(self, node: NodeDefinition, spec: ModelSpec) -> Estimator:
+        if spec.load is not None:
+            self._inputs.add(node.path(spec.load))
+            return load(node.path(spec.load))
+        with node.placing("algorithm"):
+            algorithm = find_algorithm(spec.algorithm or "")
+        with node.placing("params"):
+            model = algorithm.from_params(
+                spec.params | ({} if spec.seed is None else {"random_state": spec.seed})
+            )
+        self.checks[node.name] = MetricChecks.over(algorithm.metrics, spec.checks, self.pipeline.scope)
+        with node.placing("from"):
+            rows = self.table(spec.from_ or "")
+        return model.outline(rows.schema, spec)
+
+    def _plan_output(self, output: Definition[OutputSpec]) -> None:
+        spec, path = output.spec, Path(output.path(output.spec.path))
+        if output.name in self.pipeline.nodes and self.pipeline.nodes[output.name].kind == "model":
+            if spec.format or spec.partition_by or path.suffix.lower() in (".csv", ".parquet"):
+                raise UsageError(
+                    f"a model is saved as one file, such as {output.name}.dalgo; "
+                    f"to write one of its tables, name it, as in {output.name}.metrics"
+                )
+            destination = Destination(path, "model", False, ())
+        else:
+            destination = Destination.at(path, spec.format, flatten(spec.partition_by))
+            try:
+                destination.require_fits(self.table(output.name).schema)
+            except _NotKnownYet as reason:
+                self.unchecked[f"output {output.name}"] = str(reason)
+        require_replaceable(path, destination.is_folder, self._inputs)
+        for name, other in self.destinations.items():
+            if path.resolve().is_relative_to(other.path.resolve()) or other.path.resolve().is_relative_to(
+                path.resolve()
+            ):
+                raise UsageError(f"{path} overlaps the output {name}, at {other.path}")
+        self.destinations[output.name] = destination

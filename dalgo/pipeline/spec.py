@@ -1,0 +1,91 @@
+"""The keys of a pipeline file."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from dalgo.errors import UsageError
+from dalgo.learning.options import FitOptions
+from dalgo.learning.validation import Settings
+from dalgo.pipeline.steps import Names, Step
+
+_Path = Annotated[str, Field(description="Relative to this file.")]
+
+
+class SourceSpec(Settings):
+    path: Annotated[str, Field(description="A file, a folder or a pattern, relative to this file.")]
+    format: Annotated[
+        Literal["parquet", "csv", "tsv", "jsonl"] | None,
+        Field(description="By default, from the files' names."),
+    ] = None
+    types: Annotated[dict[str, str], Field(description="From columns to their types.")] = {}
+    delimiter: Annotated[str | None, Field(description="The character between fields.")] = None
+    decimal: Annotated[Literal[".", ","] | None, Field(description="The decimal mark.")] = None
+    header: Annotated[bool | None, Field(description="Whether the first row names the columns.")] = None
+    columns: Annotated[list[str] | None, Field(description="Names for the columns.")] = None
+    skip: Annotated[
+        Annotated[int, Field(ge=0)] | None, Field(description="Lines to pass over at the top.")
+    ] = None
+    nulls: Annotated[
+        list[str | int] | None, Field(description="The cells that mean null, beside empty ones.")
+    ] = None
+    encoding: Annotated[str | None, Field(description="Such as utf-8 or cp1252.")] = None
+    date_format: Annotated[str | None, Field(description="Such as %d/%m/%Y.")] = None
+
+
+class TableSpec(Settings):
+    from_: Annotated[str, Field(alias="from", description="A source, a table or a model's result table.")]
+    steps: list[Step] = []
+
+
+class ModelSpec(FitOptions):
+    from_: Annotated[str | None, Field(alias="from", description="The table to learn from.")] = None
+    algorithm: Annotated[str | None, Field(description="`dalgo algorithms` lists them.")] = None
+    params: Annotated[dict[str, Any], Field(description="The algorithm's parameters.")] = {}
+    seed: Annotated[
+        Annotated[int, Field(ge=0)] | None, Field(description="Seeds every random choice; 0 by default.")
+    ] = None
+    load: Annotated[
+        str | None, Field(description="In place of all the other keys, the path of a saved model.")
+    ] = None
+
+    @model_validator(mode="after")
+    def _is_loaded_or_fitted(self) -> Self:
+        if self.load is not None:
+            for name in self.model_fields_set - {"load"}:
+                key = name.removesuffix("_")
+                raise UsageError(
+                    f"a model with `load` is already fitted, so it takes no `{key}`", about=(key,)
+                )
+            return self
+        for key, value in (("from", self.from_), ("algorithm", self.algorithm), ("features", self.features)):
+            if value is None:
+                why = ': list them or write {except: [...]}, since "all other columns" may leak the target'
+                raise UsageError(
+                    f"expected the key `{key}`, which is missing{why if key == 'features' else ''}"
+                )
+        if self.seed is not None and "random_state" in self.params:
+            raise UsageError("give `seed` or `random_state`, not both", about=("seed",))
+        return self
+
+
+class OutputSpec(Settings):
+    path: _Path
+    format: Annotated[Literal["parquet", "csv"] | None, Field(description="By default, from the path.")] = (
+        None
+    )
+    partition_by: Annotated[Names, Field(description="Columns whose values name subfolders.")] = []
+
+
+class FileSpec(Settings):
+    """A dalgo pipeline. Sources, tables and models share one namespace, and their order means nothing."""
+
+    name: Annotated[str | None, Field(description="By default, the file's name.")] = None
+    description: str | None = None
+    include: Annotated[Names, Field(description="Other files whose definitions join these.")] = []
+    timezone: Annotated[str, Field(description="In which expressions are evaluated.")] = "UTC"
+    params: Annotated[dict[str, Any], Field(description="Values for $name, which --set can change.")] = {}
+    sources: dict[str, str | SourceSpec] = {}
+    tables: dict[str, TableSpec] = {}
+    models: dict[str, ModelSpec] = {}
+    outputs: Annotated[dict[str, str | OutputSpec], Field(description="What is published, and where.")] = {}

@@ -1,0 +1,1 @@
+"""The lazy table: readers, steps and writers."""

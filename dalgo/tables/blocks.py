@@ -1,0 +1,101 @@
+"""The blocks that tables stream: Arrow record batches of bounded size.
+
+A block has at least one column, and its floats hold no NaN. Its types are those of its table's
+schema, except that text may be dictionary-encoded, which is smaller and faster to work on.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dalgo.engine.sizing import BLOCK_BYTES
+
+Block: TypeAlias = pa.RecordBatch
+
+
+def empty_block(schema: pa.Schema) -> Block:
+    return pa.record_batch([pa.nulls(0, field.type) for field in schema], schema=schema)
+
+
+def only(schema: pa.Schema, columns: Iterable[str]) -> pa.Schema:
+    return pa.schema([schema.field(name) for name in columns])
+
+
+def conform(column: pa.Array, target: pa.DataType) -> pa.Array:
+    """A column from outside, as a block holds it. A value that would change raises `ArrowInvalid`."""
+    if column.null_count == len(column) and column.type != target:
+        return pa.nulls(len(column), target)
+    if pa.types.is_dictionary(column.type) and target == pa.string() and not column.dictionary.null_count:
+        if column.type.value_type == target and column.type.index_type == pa.int32():
+            return column
+        return column.cast(pa.dictionary(pa.int32(), target))
+    return without_nan(column if column.type == target else column.cast(target))
+
+
+def without_nan(column: pa.Array) -> pa.Array:
+    if column.type.id not in (pa.lib.Type_DOUBLE, pa.lib.Type_FLOAT) or not len(column):
+        return column
+    size = column.type.byte_width
+    raw = np.frombuffer(column.buffers()[1], f"f{size}", len(column), column.offset * size)
+    if not np.isnan(raw.max()):  # far faster than a mask, and most columns are clean
+        return column
+    return pc.if_else(pc.is_nan(column), None, column)
+
+
+def decoded(column: pa.Array) -> pa.Array:
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def decoded_block(block: Block) -> Block:
+    """The block with exactly its table's types."""
+    return pa.record_batch([decoded(column) for column in block.columns], names=block.schema.names)
+
+
+def concatenate(blocks: Sequence[Block]) -> Block:
+    if len(blocks) == 1:
+        return blocks[0]
+    if any(block.schema != blocks[0].schema for block in blocks):
+        blocks = [decoded_block(block) for block in blocks]
+    return pa.concat_batches(blocks)
+
+
+def to_table(blocks: Iterable[Block]) -> pa.Table:
+    return pa.Table.from_batches([decoded_block(block) for block in blocks])
+
+
+def resized(blocks: Iterable[Block], rows: int, schema: pa.Schema) -> Iterator[Block]:
+    """At least one block: small ones joined towards `rows`, and any that would decode too large cut."""
+    waiting: list[Block] = []
+    count, any_given = 0, False
+    for block in blocks:
+        if len(block):
+            waiting.append(block)
+            count += len(block)
+        if 2 * count >= rows:
+            yield from bounded(concatenate(waiting))
+            waiting, count, any_given = [], 0, True
+    if waiting:
+        yield from bounded(concatenate(waiting))
+    elif not any_given:
+        yield empty_block(schema)
+
+
+def bounded(block: Block) -> Iterator[Block]:
+    """The block, halved until its dictionaries decode to a modest size."""
+    if len(block) > 1 and sum(map(_expansion, block.columns)) > 4 * BLOCK_BYTES:
+        yield from bounded(block[: len(block) // 2])
+        yield from bounded(block[len(block) // 2 :])
+    else:
+        yield block
+
+
+def _expansion(column: pa.Array) -> int:
+    """The bytes that decoding would add; an upper bound where that is small."""
+    if not pa.types.is_dictionary(column.type) or not len(column.dictionary):
+        return 0
+    lengths = pc.binary_length(column.dictionary)
+    most = pc.max(lengths).as_py() * len(column)
+    return most if most <= BLOCK_BYTES else pc.sum(lengths.take(column.indices)).as_py() or 0

@@ -1,0 +1,69 @@
+"""A node of a table's plan: a source, or a step over other nodes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+
+import pyarrow as pa
+
+from dalgo.engine.partitions import Partitions
+from dalgo.errors import UsageError, unknown_name
+from dalgo.tables.blocks import Block
+from dalgo.tables.sql.hints import Hint
+from dalgo.tables.types import fixed_bytes
+
+
+class Node(ABC):
+    schema: pa.Schema
+    _rows: int | None = None
+
+    @abstractmethod
+    def read(self, columns: Sequence[str], hints: Sequence[Hint] = ()) -> Partitions[Block]:
+        """Blocks of just these columns, at least one, in this order.
+
+        The caller will discard rows that fail a hint, so the node may leave any of them out.
+        """
+
+    def count(self) -> int:
+        if self._rows is None:
+            self._rows = self._count()
+        return self._rows
+
+    def counted(self, rows: int) -> None:
+        """Remember the count from a pass that saw every row."""
+        self._rows = rows
+
+    def _count(self) -> int:
+        return self.read(self.needing([])).reduce(len, label="count")
+
+    def needing(self, columns: Iterable[str]) -> list[str]:
+        """Those columns, each once; for none, the cheapest, since a block needs one to have a length."""
+        return list(dict.fromkeys(columns)) or [
+            min(self.schema, key=lambda f: fixed_bytes(f.type) or 99).name
+        ]
+
+
+class RowForRow(Node):
+    """A step that gives one row for each of its parent's."""
+
+    parent: Node
+
+    def count(self) -> int:
+        return self.parent.count()
+
+    def counted(self, rows: int) -> None:
+        self.parent.counted(rows)
+
+
+def require_columns(schema: pa.Schema, columns: Iterable[str]) -> None:
+    known = set(schema.names)
+    for name in columns:
+        if name not in known:
+            raise unknown_name("column", name, schema.names)
+
+
+def require_distinct(columns: Iterable[str]) -> None:
+    seen = set()
+    for name in columns:
+        if name in seen:
+            raise UsageError(f"two columns would be named {name!r}", about=(name,))
+        seen.add(name)

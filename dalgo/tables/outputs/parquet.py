@@ -1,0 +1,250 @@
+"""Writing Parquet, in files of a sensible size however the rows are spread over tasks.
+
+A task that has many rows for one folder encodes them itself. The few rows that it has for others
+go to a scratch file, unencoded, and a second pass gathers neighbouring scraps into files.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from dalgo.engine import sizing
+from dalgo.engine.memory import TASK_BYTES
+from dalgo.engine.partitions import Partitions
+from dalgo.engine.task import until_stopped
+from dalgo.errors import DataError, UsageError
+from dalgo.tables.blocks import Block, decoded, decoded_block, empty_block, only
+from dalgo.tables.hive import folder_name
+from dalgo.tables.node import Node, require_columns, require_distinct
+from dalgo.tables.outputs.publication import flush_to_disk
+from dalgo.tables.sources.footer import layout_metadata
+from dalgo.tables.types import type_name
+
+#: The ending by which dalgo knows the files of a folder as its own.
+PART_SUFFIX = ".dalgo.parquet"
+MOST_FOLDERS = 100_000
+
+# In decoded bytes.
+_ROW_GROUP = 32 * 2**20
+_GATHERED_FILE = 96 * 2**20
+_LARGEST_FILE = 1024 * 2**20
+_WRITER_BYTES = 4 * _ROW_GROUP
+
+
+class Part(NamedTuple):
+    """A finished file, or one scrap in a scratch file."""
+
+    folder: str
+    path: str
+    rows: int
+    nbytes: int
+    scrap: int | None = None
+
+
+def require_writable(schema: pa.Schema, partition_by: Sequence[str]) -> None:
+    require_columns(schema, partition_by)
+    require_distinct(partition_by)
+    if len(partition_by) == len(schema):
+        raise UsageError("`partition_by` names every column, which leaves nothing for the files")
+    for column in schema:
+        kind = column.type
+        keyable = pa.types.is_integer(kind) or pa.types.is_date(kind) or kind in (pa.string(), pa.bool_())
+        if column.name in partition_by and not keyable:
+            raise UsageError(
+                "expected text, integers, dates or booleans to partition by, "
+                f"but {column.name!r} is {type_name(kind)}",
+                about=(column.name,),
+            )
+        if pa.types.is_interval(kind):
+            raise UsageError(
+                f"Parquet cannot hold the interval {column.name!r}; derive a number, such as its epoch()"
+            )
+
+
+def write_file(node: Node, path: Path) -> int:
+    (part,) = write_parts(node, (), path.parent, one_file=True)
+    os.rename(part.path, path)
+    return part.rows
+
+
+def write_folder(node: Node, path: Path, partition_by: Sequence[str]) -> int:
+    parts = write_parts(node, partition_by, path.parent)
+    for folder, together in groupby(parts, key=lambda part: part.folder):
+        (path / folder).mkdir(parents=True, exist_ok=True)
+        for number, part in enumerate(together):
+            os.rename(part.path, path / folder / f"part-{number:05}{PART_SUFFIX}")
+    return sum(part.rows for part in parts)
+
+
+def write_parts(
+    node: Node, partition_by: Sequence[str], scratch: Path, *, one_file: bool = False
+) -> list[Part]:
+    """Files in `scratch`, grouped by folder and in the rows' order; at least one.
+
+    Each attempt at a task uses names of its own, so a task that runs twice does no harm.
+    """
+    stored = only(node.schema, [name for name in node.schema.names if name not in partition_by])
+    stored = stored.with_metadata(layout_metadata(node.schema))
+    blocks = node.read(node.schema.names)
+    # Zero: the one task encodes all. Infinity: all is scraps, since only one writer can make a file.
+    enough = _ROW_GROUP if not one_file else 0 if len(blocks) == 1 else np.inf
+    spread = blocks.map_streams(_spread, stored, list(partition_by), str(scratch), enough).needing(
+        _WRITER_BYTES
+    )
+    parts = sorted(spread.collect("write"), key=lambda part: part.folder)
+    _require_few({part.folder for part in parts}, partition_by)
+
+    plan: list[Part | list[Part]] = []
+    for (_, finished), group in groupby(
+        [p for p in parts if p.rows], key=lambda p: (p.folder, p.scrap is None)
+    ):
+        members = list(group)
+        runs = sizing.runs([part.nbytes for part in members], np.inf if one_file else _GATHERED_FILE)
+        plan += members if finished else [members[run.start : run.stop] for run in runs]
+    jobs = [entry for entry in plan if isinstance(entry, list)] if plan else [[]]
+    if not jobs:
+        return [entry for entry in plan if isinstance(entry, Part)]
+    sizes = [sum(part.nbytes for part in job) for job in jobs]
+    tasks = sizing.runs(sizes, sizing.task_share(sum(sizes)))
+    readers = (partial(_gather, jobs[task.start : task.stop], stored, str(scratch)) for task in tasks)
+    gathered = iter(Partitions.from_readers(readers, TASK_BYTES + _WRITER_BYTES).collect("gather"))
+    return [entry if isinstance(entry, Part) else next(gathered) for entry in plan or jobs]
+
+
+class _File:
+    def __init__(self, folder: str, schema: pa.Schema, scratch: str) -> None:
+        self.part = Part(folder, _scratch_name(scratch), 0, 0)
+        self._schema = schema
+        self._writer: pq.ParquetWriter | None = None
+
+    def write(self, blocks: Sequence[Block]) -> None:
+        rows = pa.Table.from_batches(blocks, self._schema)
+        if self._writer is None:
+            dictionary = _worth_a_dictionary(rows)
+            self._writer = pq.ParquetWriter(
+                self.part.path, self._schema, use_dictionary=dictionary, write_page_checksum=True
+            )
+        self._writer.write_table(rows)
+        self.part = self.part._replace(rows=self.part.rows + len(rows), nbytes=self.part.nbytes + rows.nbytes)
+
+    def finish(self) -> Part:
+        assert self._writer is not None
+        self._writer.close()
+        flush_to_disk(self.part.path)
+        return self.part
+
+
+@dataclass
+class _Waiting:
+    blocks: list[Block] = field(default_factory=list)
+    nbytes: int = 0
+
+    def add(self, block: Block) -> None:
+        self.blocks.append(block)
+        self.nbytes += block.nbytes
+
+
+def _spread(
+    blocks: Iterable[Block], _: int, stored: pa.Schema, keys: list[str], scratch: str, enough: float
+) -> Iterator[Part]:
+    """Write one task's rows. For each folder, parts are given in the order of their rows."""
+    waiting: dict[str, _Waiting] = defaultdict(_Waiting)
+    files: dict[str, _File] = {}
+    parts = [Part("", "", 0, 0)]  # a partition gives at least one block
+    scraps_path, scraps_count = _scratch_name(scratch), 0
+    with pa.ipc.new_file(scraps_path, stored) as scraps:
+
+        def flush(folder: str) -> None:
+            nonlocal scraps_count
+            rows = waiting.pop(folder)
+            if folder not in files and rows.nbytes >= enough:
+                files[folder] = _File(folder, stored, scratch)
+            if folder in files:
+                files[folder].write(rows.blocks)
+                if enough and files[folder].part.nbytes >= _LARGEST_FILE:
+                    parts.append(files.pop(folder).finish())
+            else:
+                scrap = pa.concat_batches(rows.blocks)
+                scraps.write_batch(scrap)
+                parts.append(Part(folder, scraps_path, len(scrap), rows.nbytes, scraps_count))
+                scraps_count += 1
+
+        for block in until_stopped(blocks):
+            for folder, rows in _by_folder(block, keys, stored.names):
+                waiting[folder].add(rows)
+                if waiting[folder].nbytes >= _ROW_GROUP:
+                    flush(folder)
+            if sum(rows.nbytes for rows in waiting.values()) >= 2 * _ROW_GROUP:
+                for folder in list(waiting):
+                    flush(folder)
+        for folder in list(waiting):
+            flush(folder)
+    yield from parts
+    yield from (file.finish() for file in files.values())
+
+
+def _gather(jobs: list[list[Part]], stored: pa.Schema, scratch: str) -> Iterator[Part]:
+    for scraps in jobs:
+        file, rows = _File(scraps[0].folder if scraps else "", stored, scratch), _Waiting()
+        for scrap in until_stopped(scraps):
+            if rows.nbytes >= _ROW_GROUP:
+                file.write(rows.blocks)
+                rows = _Waiting()
+            with pa.OSFile(scrap.path) as source:
+                rows.add(
+                    pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False)).get_batch(
+                        scrap.scrap
+                    )
+                )
+        file.write(rows.blocks or [empty_block(stored)])
+        yield file.finish()
+
+
+def _by_folder(block: Block, keys: list[str], stored: list[str]) -> Iterator[tuple[str, Block]]:
+    if not len(block):
+        return
+    if not keys:
+        yield "", decoded_block(block)
+        return
+    groups = np.zeros(len(block), np.int64)
+    for key in keys:
+        encoded = pc.dictionary_encode(decoded(block.column(key)), "encode")
+        pairs = groups * len(encoded.dictionary) + np.asarray(encoded.indices)
+        groups = np.asarray(pc.dictionary_encode(pa.array(pairs)).indices, np.int64)
+    ends = np.cumsum(np.bincount(groups))
+    _require_few(ends, keys)
+    order = np.argsort(groups.astype(np.min_scalar_type(len(ends))), kind="stable")
+    starts = np.append(0, ends[:-1])
+    values = [decoded(block.column(key).take(order[starts])).cast(pa.string()).to_pylist() for key in keys]
+    rows = block.select(stored)
+    rows = decoded_block(rows.take(order) if len(ends) > 1 else rows)
+    for start, end, *names in zip(starts, ends, *values, strict=True):
+        yield "/".join(map(folder_name, keys, names)), rows[start:end]
+
+
+def _require_few(folders: Sized, keys: Sequence[str]) -> None:
+    if len(folders) > MOST_FOLDERS:
+        raise DataError(f"partitioning by {', '.join(keys)} would make more than {MOST_FOLDERS:,} folders")
+
+
+def _worth_a_dictionary(rows: pa.Table) -> list[str] | bool:
+    """Building a dictionary, only to abandon it, is most of the cost of writing distinct values."""
+    if any(pa.types.is_nested(kind) for kind in rows.schema.types) or len(rows) < 10_000:
+        return True
+    sample = rows[:4000]
+    plain = [field.name for field in rows.schema if not isinstance(field.type, pa.BaseExtensionType)]
+    return [name for name in plain if len(sample[name].unique()) < 0.9 * len(sample)]
+
+
+def _scratch_name(scratch: str) -> str:
+    return os.path.join(scratch, os.urandom(8).hex())

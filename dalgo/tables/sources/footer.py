@@ -1,0 +1,132 @@
+"""What a Parquet file's footer says: its types, and each row group's size and bounds."""
+
+import base64
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dalgo.errors import DalgoError, DataError
+from dalgo.tables.sources.files import File
+from dalgo.tables.types import fixed_bytes, is_number, plain_type
+
+#: Under this key, dalgo's files carry their format version and the schema of their whole table.
+LAYOUT_KEY = b"dalgo"
+LAYOUT_VERSION = 1
+
+_TYPICAL_TEXT_BYTES = 16
+_DICTIONARY_BYTES = 2 * 2**20
+
+
+def layout_metadata(schema: pa.Schema) -> dict[bytes, str]:
+    encoded = base64.b64encode(schema.serialize()).decode()
+    return {LAYOUT_KEY: json.dumps({"version": LAYOUT_VERSION, "schema": encoded})}
+
+
+@contextmanager
+def open_parquet(path: str, **options: Any) -> Iterator[pq.ParquetFile]:
+    """Errors while it is open name the file."""
+    try:
+        # In nanoseconds, the INT96 timestamps of Spark and Impala would wrap around after the year 2262.
+        with pq.ParquetFile(path, coerce_int96_timestamp_unit="us", pre_buffer=False, **options) as file:
+            yield file
+    except DalgoError:
+        raise
+    except (pa.ArrowException, OSError) as error:
+        raise DataError(f"cannot read {path} as Parquet: {error}") from None
+
+
+class Footer:
+    def __init__(self, file: File) -> None:
+        self.file = file
+        with open_parquet(file.path) as parquet:
+            self.metadata, stored = parquet.metadata, parquet.schema_arrow
+        if len(set(stored.names)) < len(stored):
+            twice = next(name for name in stored.names if stored.names.count(name) > 1)
+            raise DataError(f"{file.path} has two columns named {twice!r}")
+        self.types = {field.name: field.type for field in stored}
+        self.group_rows = [self.metadata.row_group(g).num_rows for g in range(self.metadata.num_row_groups)]
+        self._leaves: dict[str, range] = {}
+        start = 0
+        for field in stored:
+            self._leaves[field.name] = range(start, start := start + _leaf_count(field.type))
+
+    def schema(self, *, blank_as_null: bool = False) -> pa.Schema:
+        """`blank_as_null` takes the type from columns with no value, for which writers pick any."""
+        return pa.schema(
+            (name, pa.null() if blank_as_null and self._is_blank(name) else plain_type(arrow))
+            for name, arrow in self.types.items()
+        )
+
+    def table_schema(self) -> pa.Schema | None:
+        """With the partition columns, if dalgo wrote the file."""
+        layout = (self.metadata.metadata or {}).get(LAYOUT_KEY)
+        if layout is None:
+            return None
+        described = json.loads(layout)
+        if described["version"] > LAYOUT_VERSION:
+            raise DataError(f"{self.file.path} was written by a newer dalgo; upgrade to read it")
+        return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(described["schema"])))
+
+    def decoded_bytes(self, group: int, name: str) -> float:
+        """An estimate. The footer's own sizes are of encoded pages, which may be far smaller."""
+        width = fixed_bytes(plain_type(self.types[name])) if name in self.types else 8
+        if width is not None:
+            return width * self.group_rows[group]
+        chunks = self._chunks(group, name)
+        return sum(max(c.total_uncompressed_size, _TYPICAL_TEXT_BYTES * c.num_values) for c in chunks)
+
+    def is_dictionary_text(self, group: int, name: str) -> bool:
+        """Plain text costs four bytes a value at least, so a chunk much smaller kept its dictionary."""
+        if name not in self.types or plain_type(self.types[name]) not in (pa.string(), pa.binary()):
+            return False
+        (chunk,) = self._chunks(group, name)
+        return (
+            chunk.has_dictionary_page
+            and chunk.total_uncompressed_size <= 4 * chunk.num_values + _DICTIONARY_BYTES
+        )
+
+    def bounds(self, name: str, target: pa.DataType) -> tuple[pa.Array, pa.Array]:
+        """Each row group's least and greatest value; null where they are absent or not to be trusted."""
+        unknown = pa.nulls(len(self.group_rows), target)
+        stored = plain_type(self.types.get(name, pa.null()))
+        timed = pa.types.is_timestamp(stored) or pa.types.is_date(stored)
+        if not (timed or is_number(stored) or stored in (pa.string(), pa.bool_())):
+            return unknown, unknown
+        if pa.types.is_float16(self.types[name]):
+            return unknown, unknown
+        lows, highs = [], []
+        try:
+            for group in range(len(self.group_rows)):
+                (chunk,) = self._chunks(group, name)
+                statistics, low, high = chunk.statistics, None, None
+                if statistics is not None and statistics.has_min_max and chunk.physical_type != "INT96":
+                    low, high = (
+                        (statistics.min_raw, statistics.max_raw)
+                        if timed
+                        else (statistics.min, statistics.max)
+                    )
+                usable = low == low and high == high  # some writers let NaN in
+                lows.append(low if usable else None)
+                highs.append(high if usable else None)
+            return pa.array(lows, stored).cast(target), pa.array(highs, stored).cast(target)
+        except (pa.ArrowException, UnicodeDecodeError):  # a bound cut short inside a character, say
+            return unknown, unknown
+
+    def _is_blank(self, name: str) -> bool:
+        if pa.types.is_nested(self.types[name]):
+            return not any(self.group_rows)
+        chunks = (self._chunks(group, name)[0] for group, rows in enumerate(self.group_rows) if rows)
+        return all(c.statistics is not None and c.statistics.null_count == c.num_values for c in chunks)
+
+    def _chunks(self, group: int, name: str) -> list[pq.ColumnChunkMetaData]:
+        row_group = self.metadata.row_group(group)
+        return [row_group.column(leaf) for leaf in self._leaves[name]]
+
+
+def _leaf_count(arrow: pa.DataType) -> int:
+    arrow = getattr(arrow, "storage_type", arrow)
+    return sum(_leaf_count(arrow.field(index).type) for index in range(arrow.num_fields)) or 1

@@ -1,0 +1,143 @@
+"""Parquet files as one table. Only the wanted columns, and the row groups that may match, are read."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from dalgo.engine import sizing
+from dalgo.engine.memory import TASK_BYTES
+from dalgo.engine.partitions import Partitions
+from dalgo.errors import DataError
+from dalgo.tables.blocks import Block, conform, only, resized
+from dalgo.tables.hive import partition_columns
+from dalgo.tables.node import Node
+from dalgo.tables.sources.files import File
+from dalgo.tables.sources.footer import Footer, open_parquet
+from dalgo.tables.sources.unify import unify
+from dalgo.tables.sql.hints import Hint
+from dalgo.tables.types import type_name
+
+_READ_BUFFER = 256 * 2**10
+_BYTES_PER_OPEN_COLUMN = 2 * 2**20  # a page, its dictionary and the buffer
+
+
+class _Piece(NamedTuple):
+    """Row groups of one file, for one task."""
+
+    path: str
+    group_rows: list[int]  # of the whole file, as planned
+    groups: list[int]
+    as_dictionary: list[str]
+    constants: dict[str, pa.Scalar]
+
+
+class ParquetSource(Node):
+    def __init__(self, files: Sequence[File], partition_types: Mapping[str, pa.DataType]) -> None:
+        self.footers = [Footer(file) for file in files]
+        stored = _unified(self.footers)
+        written = self.footers[0].table_schema() or pa.schema([])
+        known = {**_types(written), **partition_types, **_types(stored)}
+        #: For each column that is in the folders' names, its value for each file.
+        self.constants = partition_columns([file.folders for file in files], known)
+        types = _types(stored) | {name: values.type for name, values in self.constants.items()}
+        order = dict.fromkeys([*(name for name in written.names if name in types), *types])
+        self.schema = pa.schema([(name, types[name]) for name in order])
+        if not order:
+            raise DataError(f"{files[0].path} has no columns")
+
+    def _count(self) -> int:
+        return sum(sum(footer.group_rows) for footer in self.footers)
+
+    def read(self, columns: Sequence[str], hints: Sequence[Hint] = ()) -> Partitions[Block]:
+        groups = self.row_groups(hints)
+        sizes = [
+            sum(self.footers[file].decoded_bytes(group, name) for name in columns) for file, group in groups
+        ]
+        schema, readers = only(self.schema, columns), []
+        for run in sizing.runs(sizes, sizing.task_share(sum(sizes))):
+            members = groups[run.start : run.stop]
+            row_bytes = [sizes[i] / self.footers[groups[i][0]].group_rows[groups[i][1]] for i in run]
+            pieces = [
+                self._piece(file, [group for _, group in together], columns)
+                for file, together in groupby(members, key=lambda member: member[0])
+            ]
+            readers.append(partial(_read, pieces, schema, sizing.block_rows(max(row_bytes, default=1))))
+        open_columns = min(len(columns) * _BYTES_PER_OPEN_COLUMN, int(max(sizes, default=0)))
+        return Partitions.from_readers(readers, TASK_BYTES + open_columns)
+
+    def row_groups(self, hints: Sequence[Hint] = ()) -> list[tuple[int, int]]:
+        """The (file, row group) pairs that may hold a row that passes the hints."""
+        counts = [len(footer.group_rows) for footer in self.footers]
+        wanted = np.array([rows > 0 for footer in self.footers for rows in footer.group_rows], bool)
+        for hint in hints:
+            if hint.column in self.constants and not any(hint.column in f.types for f in self.footers):
+                wanted &= np.repeat(hint.holds_for(self.constants[hint.column]), counts)
+            elif wanted.sum() > 1:
+                target = self.schema.field(hint.column).type
+                lows, highs = zip(
+                    *(footer.bounds(hint.column, target) for footer in self.footers), strict=True
+                )
+                wanted &= hint.may_hold_between(pa.concat_arrays(lows), pa.concat_arrays(highs))
+        pairs = ((file, group) for file, count in enumerate(counts) for group in range(count))
+        return [pair for pair, keep in zip(pairs, wanted, strict=True) if keep]
+
+    def _piece(self, file: int, groups: list[int], columns: Sequence[str]) -> _Piece:
+        footer = self.footers[file]
+        return _Piece(
+            footer.file.path,
+            footer.group_rows,
+            groups,
+            [name for name in columns if all(footer.is_dictionary_text(group, name) for group in groups)],
+            {name: values[file] for name, values in self.constants.items() if name in columns},
+        )
+
+
+def _types(schema: pa.Schema) -> dict[str, pa.DataType]:
+    return dict(zip(schema.names, schema.types, strict=True))
+
+
+def _unified(footers: Sequence[Footer]) -> pa.Schema:
+    try:
+        return unify((footer.file.path, footer.schema()) for footer in footers)
+    except DataError:
+        # Slower, since it reads statistics: a column with no value in some file cannot truly clash.
+        return unify((footer.file.path, footer.schema(blank_as_null=True)) for footer in footers)
+
+
+def _read(pieces: list[_Piece], schema: pa.Schema, block_rows: int) -> Iterator[Block]:
+    batches = (batch for piece in pieces for batch in _read_piece(piece, schema, block_rows))
+    return resized(batches, block_rows, schema)
+
+
+def _read_piece(piece: _Piece, schema: pa.Schema, block_rows: int) -> Iterator[Block]:
+    options = {"buffer_size": _READ_BUFFER, "page_checksum_verification": True}
+    with open_parquet(piece.path, read_dictionary=piece.as_dictionary, **options) as parquet:
+        metadata = parquet.metadata
+        if metadata.num_row_groups != len(piece.group_rows) or any(
+            metadata.row_group(group).num_rows != piece.group_rows[group] for group in piece.groups
+        ):
+            raise DataError(f"{piece.path} has changed since the table was opened")
+        rows = sum(piece.group_rows[group] for group in piece.groups)
+        even_rows = -(-rows // -(-rows // block_rows))
+        stored = set(parquet.schema_arrow.names)
+        present = [name for name in schema.names if name in stored]
+        for batch in parquet.iter_batches(even_rows, piece.groups, present, use_threads=False):
+            columns = [_column(batch, field, field.name in stored, piece) for field in schema]
+            yield pa.record_batch(columns, names=schema.names)
+
+
+def _column(batch: Block, field: pa.Field, stored: bool, piece: _Piece) -> pa.Array:
+    if not stored:
+        constant = piece.constants.get(field.name)
+        return pa.nulls(len(batch), field.type) if constant is None else pa.repeat(constant, len(batch))
+    try:
+        return conform(batch.column(field.name), field.type)
+    except pa.ArrowInvalid as error:
+        raise DataError(
+            f"the column {field.name!r} of {piece.path} does not fit {type_name(field.type)}, "
+            f"its type in the other files: {error}"
+        ) from None

@@ -1,0 +1,93 @@
+"""From a path and what the user said of it to the node that reads it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+
+from dalgo.errors import UsageError, listing, unknown_name
+from dalgo.tables.node import Node
+from dalgo.tables.sources.csv import CsvSource
+from dalgo.tables.sources.files import File, find_files
+from dalgo.tables.sources.json_lines import JsonLinesSource
+from dalgo.tables.sources.parquet import ParquetSource
+from dalgo.tables.sources.text_chunks import compression_of
+from dalgo.tables.sources.text_options import TextOptions
+from dalgo.tables.sql.expression import Scope
+from dalgo.tables.steps.derive import cast
+from dalgo.tables.types import parse_type
+
+_SUFFIXES = {
+    "parquet": (".parquet", ".parq", ".pq"),
+    "csv": (".csv",),
+    "tsv": (".tsv", ".tab"),
+    "jsonl": (".jsonl", ".ndjson", ".json"),
+}
+FORMATS = tuple(_SUFFIXES)
+
+_NOTES = (".md", ".txt", ".crc", ".yaml", ".yml", ".log", ".pdf", ".html")
+_NOT_TEXT = (".xls", ".xlsx", ".ods", ".zip", ".orc", ".avro", ".feather", ".arrow", ".dalgo")
+
+
+def open_source(
+    path: str,
+    format: str | None,
+    types: Mapping[str, str],
+    options: TextOptions,
+    scope: Scope,
+    sampled: bool = False,
+) -> tuple[Node, list[File]]:
+    """The node, and the files that it reads. With `sampled`, text files are read only at their start."""
+    if format is not None and format not in FORMATS:
+        raise unknown_name("format", format, FORMATS)
+    declared = {name: parse_type(text).arrow for name, text in types.items()}
+    format, files = _of_one_format(find_files(path), format, path)
+    allowed = {"parquet": (), "jsonl": ("encoding",)}.get(format, asdict(options))
+    for name, value in asdict(options).items():
+        if value is not None and name not in allowed:
+            raise UsageError(f"`{name}` is for delimited text, but this source is {format}", about=(name,))
+    node: Node
+    if format == "parquet":
+        node = ParquetSource(files, declared)
+    elif format == "jsonl":
+        node = JsonLinesSource(files, options.encoding, declared, sampled)
+    else:
+        node = CsvSource(files, options, declared, sampled)
+    return cast(node, types, scope), files
+
+
+def _of_one_format(files: Sequence[File], format: str | None, path: str) -> tuple[str, list[File]]:
+    """Notes beside the data are left out. Data of another format is an error, unless one was named."""
+    if len(files) == 1:
+        return format or _format_of(files[0]), list(files)
+    data = [file for file in files if _suffix(file) not in _NOTES and not _is_readme(file)] or list(files)
+    if format is not None:
+        return format, [file for file in data if _suffix(file) in _SUFFIXES[format]] or data
+    formats = {_format_of(file): file for file in data}
+    if len(formats) > 1:
+        found = listing(f"{name} ({os.path.basename(file.path)})" for name, file in formats.items())
+        raise UsageError(
+            f"{path} mixes formats: {found}; set `format`, or use a pattern such as *.parquet",
+            about=("path",),
+        )
+    return next(iter(formats)), data
+
+
+def _format_of(file: File) -> str:
+    suffix = _suffix(file)
+    if suffix in _NOT_TEXT:
+        raise UsageError(
+            f"cannot read {file.path}: expected one of the formats {listing(FORMATS)}", about=("path",)
+        )
+    if named := next((name for name, suffixes in _SUFFIXES.items() if suffix in suffixes), None):
+        return named
+    with open(file.path, "rb") as stream:  # Hive and Impala give their files no ending
+        return "parquet" if stream.read(4) == b"PAR1" else "csv"
+
+
+def _suffix(file: File) -> str:
+    path = os.path.splitext(file.path)[0] if compression_of(file.path) else file.path
+    return os.path.splitext(path)[1].lower()
+
+
+def _is_readme(file: File) -> bool:
+    return os.path.basename(file.path).upper().startswith(("README", "LICENSE"))

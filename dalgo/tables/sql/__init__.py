@@ -1,0 +1,1 @@
+"""SQL expressions, which DuckDB evaluates inside a task."""

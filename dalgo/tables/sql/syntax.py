@@ -1,0 +1,101 @@
+"""SQL expressions as trees, parsed and printed by DuckDB."""
+
+import json
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
+
+from dalgo.errors import UsageError
+from dalgo.tables.sql.database import scalar
+
+Tree = dict[str, Any]
+
+_CLAUSES = ("where_clause", "group_expressions", "having", "qualify", "modifiers", "sample")
+_VOLATILE = frozenset(
+    {"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "now", "today", "transaction_timestamp"}
+    | {"current_date", "current_time", "current_timestamp", "get_current_time", "get_current_timestamp"}
+    | {"localtime", "localtimestamp", "current_localtime", "current_localtimestamp"}
+)
+
+
+def parse(text: str) -> Tree:
+    """The tree of exactly one expression. It is shared, so it is never changed in place."""
+    parsed = _statement(f"SELECT {text}")
+    if parsed["error"]:
+        raise UsageError(f"cannot read the expression {text!r}: {parsed['error_message']}", about=(text,))
+    select = parsed["statements"][0]["node"]
+    if (
+        len(parsed["statements"]) != 1
+        or len(select.get("select_list", ())) != 1
+        or select["from_table"]["type"] != "EMPTY"
+        or any(select.get(clause) for clause in _CLAUSES)
+        or select["select_list"][0]["alias"]
+        or text.rstrip().endswith((",", ";"))
+    ):
+        raise UsageError(
+            f"expected one SQL expression, with no alias or clause, found {text!r}", about=(text,)
+        )
+    return select["select_list"][0]
+
+
+def render(tree: Tree) -> str:
+    statement = _statement("SELECT 1")["statements"][0]
+    wrapped = {
+        "error": False,
+        "statements": [statement | {"node": statement["node"] | {"select_list": [tree]}}],
+    }
+    return scalar("SELECT json_deserialize_sql($tree::JSON)", tree=json.dumps(wrapped)).removeprefix(
+        "SELECT "
+    )
+
+
+def walk(tree: Any) -> Iterator[Tree]:
+    """Every expression in the tree, outermost first."""
+    if isinstance(tree, dict) and "class" in tree:
+        yield tree
+    if isinstance(tree, dict | list):
+        for child in tree.values() if isinstance(tree, dict) else tree:
+            yield from walk(child)
+
+
+def rewrite(tree: Any, replacement: Callable[[Tree], Tree | None]) -> Any:
+    """A copy in which each outermost expression that has a replacement is replaced."""
+    if isinstance(tree, list):
+        return [rewrite(child, replacement) for child in tree]
+    if not isinstance(tree, dict):
+        return tree
+    replaced = replacement(tree) if "class" in tree else None
+    return replaced or {key: rewrite(child, replacement) for key, child in tree.items()}
+
+
+def names_in(tree: Tree) -> list[str]:
+    """The names that may be columns. In `name.upper()` the column is parsed as the function's schema."""
+    names = []
+    for node in walk(tree):
+        if node["class"] == "COLUMN_REF":
+            names.append(node["column_names"][0])
+        elif node["class"] == "FUNCTION":
+            names += [name for name in (node["catalog"], node["schema"]) if name]
+    return list(dict.fromkeys(names))
+
+
+def parameters_in(tree: Tree) -> list[str]:
+    return list(dict.fromkeys(node["identifier"] for node in walk(tree) if node["class"] == "PARAMETER"))
+
+
+def bare_column(tree: Tree) -> str | None:
+    return (
+        tree["column_names"][0] if tree["class"] == "COLUMN_REF" and len(tree["column_names"]) == 1 else None
+    )
+
+
+def is_volatile(tree: Tree) -> bool:
+    """Whether the same row may give another value next time."""
+    return any(
+        (node.get("function_name") or bare_column(node) or "").lower() in _VOLATILE for node in walk(tree)
+    )
+
+
+@lru_cache(maxsize=1024)
+def _statement(sql: str) -> Tree:
+    return json.loads(scalar("SELECT json_serialize_sql($sql)", sql=sql))

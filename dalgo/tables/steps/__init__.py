@@ -1,0 +1,1 @@
+"""Steps: each is a node over its parent."""

@@ -1,0 +1,36 @@
+"""`filter`: the rows for which a condition is true."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from dalgo.engine.partitions import Partitions
+from dalgo.tables.blocks import Block
+from dalgo.tables.node import Node
+from dalgo.tables.sql.expression import Expression, Scope, evaluate
+from dalgo.tables.sql.hints import Hint, hints_from
+from dalgo.tables.types import type_name
+
+
+class Filter(Node):
+    def __init__(self, parent: Node, text: str, scope: Scope) -> None:
+        self.parent, self.schema = parent, parent.schema
+        self.condition = condition(parent.schema, text, scope)
+
+    def read(self, columns: Sequence[str], hints: Sequence[Hint] = ()) -> Partitions[Block]:
+        needed = self.parent.needing([*columns, *self.condition.columns])
+        blocks = self.parent.read(needed, [*hints, *hints_from(self.condition, self.schema)])
+        return blocks.map(_keep, self.condition, list(columns))
+
+
+def condition(schema: pa.Schema, text: str, scope: Scope) -> Expression:
+    expression = Expression.over(schema, text, scope)
+    if (found := expression.type_in(schema)) != pa.bool_():
+        raise expression.mistake(f"expected a condition that is true or false, found {type_name(found)}")
+    return expression
+
+
+def _keep(block: Block, condition: Expression, columns: list[str]) -> Block:
+    (mask,) = evaluate([condition], block)
+    kept = block.select(columns)
+    return kept if mask.true_count == len(block) else kept.filter(mask)
