@@ -1,7 +1,9 @@
 """How much memory there is, and how much of it is in use."""
 
+import ctypes
 import os
 import re
+import sys
 from decimal import Decimal
 from functools import cache
 from pathlib import Path
@@ -57,6 +59,18 @@ def control_group_limits(root: Path) -> list[int]:
                 if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdigit():
                     limits.append(int(text))
     return limits
+
+
+@cache
+def keep_freed_pages() -> None:
+    """Dask tells its workers' allocator to return every freed array to the system at once.
+
+    Each block's temporary arrays then fault their pages in again, which doubles the time of a pass.
+    """
+    if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "mallopt"):
+        trim_threshold, mmap_threshold = -1, -3
+        library.mallopt(trim_threshold, 32 * 2**20)
+        library.mallopt(mmap_threshold, 16 * 2**20)
 
 
 def resident_bytes() -> int:

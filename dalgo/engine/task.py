@@ -4,13 +4,15 @@ import sys
 import tempfile
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import dask
+
+from dalgo.engine.memory import keep_freed_pages
 
 Block = TypeVar("Block")
 
@@ -43,6 +45,7 @@ def current_host() -> Host:
     worker = _worker()
     if worker is None:  # one of Dask's own threads, computing a table that was handed to it
         return Host(float("inf"), temporary_folder(), lambda: False)
+    keep_freed_pages()
     limit = worker.memory_manager.memory_limit or float("inf")
     return Host(_SHARE_OF_WORKER * limit, worker.local_directory, lambda: False)
 
@@ -61,10 +64,14 @@ def temporary_folder() -> str:
 def until_stopped(blocks: Iterable[Block]) -> Iterator[Block]:
     """The blocks, ending in an error as soon as the pass is abandoned."""
     stopping = current_host().stopping
-    for block in blocks:
-        if stopping():
-            raise CancelledError
-        yield block
+    try:
+        for block in blocks:
+            if stopping():
+                raise CancelledError
+            yield block
+    finally:
+        if isinstance(blocks, Generator):
+            blocks.close()  # or a traceback would keep its files open
 
 
 def tally(event: Any, count: int) -> None:

@@ -11,7 +11,7 @@ from dalgo.learning.estimator import Estimator, Output
 from dalgo.learning.ranking import EXACT_SCORES, Bins, Ranking
 from dalgo.learning.report import Metrics
 from dalgo.numerics.arrays import Array, Floats, Integers
-from dalgo.numerics.losses import log_probabilities
+from dalgo.numerics.losses import log_loss, log_probabilities
 from dalgo.numerics.matrix import Matrix
 from dalgo.tables.steps.score import Method
 
@@ -100,8 +100,7 @@ class Classifier(Estimator):
         bins: list[Bins | None] = [None] * curves
         if data.rows * curves > EXACT_SCORES and data.rows > _SCORES_SAMPLED:
             sample = data.sample(_SCORES_SAMPLED, self._generator("bins"))
-            margins = self._margins(sample.matrix)
-            bins = [Bins.around(scores, curves) for scores in _ranked_by(margins, log_probabilities(margins))]
+            bins = [Bins.around(scores, curves) for scores in _log_odds(self._margins(sample.matrix))]
         try:
             scores = data.reduce(self._score, bins)
         except pa.ArrowException:
@@ -115,18 +114,15 @@ class Classifier(Estimator):
 
     def _score(self, rows: Rows, bins: list[Bins | None]) -> _Scores:
         margins, labels, weights = self._margins(rows.matrix), rows.labels, rows.weights
-        logs = log_probabilities(margins)
-        losses = -np.take_along_axis(logs, labels[None], axis=0)[0]
-        losses[labels < 0] = _UNSEEN_CLASS_LOSS
-        positives = range(len(logs) - len(margins), len(logs))
+        unseen = weights[labels < 0].sum()
+        loss, _ = log_loss(margins, labels, weights * (labels >= 0) if unseen else weights)
+        positives = range(len(self._classes) - len(margins), len(self._classes))
         rankings = (
             Ranking.of(scores, labels == positive, weights, each)
-            for scores, positive, each in zip(_ranked_by(margins, logs), positives, bins, strict=True)
+            for scores, positive, each in zip(_log_odds(margins), positives, bins, strict=True)
         )
-        right = weights * (_predicted(margins) == labels)
-        return _Scores(
-            float(weights.sum()), float(right.sum()), float((weights * losses).sum()), tuple(rankings)
-        )
+        right = np.einsum("i,i", weights, _predicted(margins) == labels)
+        return _Scores(weights.sum(), right, loss + unseen * _UNSEEN_CLASS_LOSS, tuple(rankings))
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags
@@ -140,6 +136,9 @@ def _predicted(margins: Floats) -> Integers:
     return (margins[0] > 0).view(np.int8) if len(margins) == 1 else margins.argmax(axis=0)
 
 
-def _ranked_by(margins: Floats, logs: Floats) -> Floats:
-    """Log odds, which order rows as their probabilities do, without crowding at 0 and 1."""
-    return margins if len(margins) == 1 else logs - np.log(np.maximum(-np.expm1(logs), 1e-300))
+def _log_odds(margins: Floats) -> Floats:
+    """They order rows as probabilities do, without crowding at 0 and 1."""
+    if len(margins) == 1:
+        return margins
+    logs = log_probabilities(margins)
+    return logs - np.log(np.maximum(-np.expm1(logs), 1e-300))

@@ -142,7 +142,8 @@ class Estimator(Parameterised, _Learned):
         conditions = MetricChecks.over(self.metrics, options.checks, rows.table.scope)
 
         fitted = self.from_params(params).fitted_to(rows, options)
-        self.__dict__ = vars(fitted) | self.get_params()
+        vars(self).pop("_per_row", None)
+        vars(self).update(vars(fitted) | self.get_params())
         if not self.report_.metrics.get("converged", True):
             warnings.warn(
                 f"{self.algorithm()} did not converge: {self.report_.statement}", DalgoWarning, stacklevel=2

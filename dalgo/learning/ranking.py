@@ -13,7 +13,7 @@ from dalgo.numerics.arrays import Array, Floats
 
 EXACT_SCORES = 250_000
 
-_BINS_IN_ALL = 2**15
+_BINS_IN_ALL = 2**13
 _FEWEST_BINS = 2**10
 
 

@@ -30,6 +30,11 @@ def summing_kernel(function: Function) -> Function:
     return _compile(function, {"contract", "reassoc"})
 
 
+def inlined(function: Function) -> Function:
+    """Arithmetic for a kernel's inner loop. Its own operations keep their order wherever it is used."""
+    return numba.njit(forceinline=True, fastmath={"contract"}, error_model="numpy", _nrt=False)(function)
+
+
 def _compile(function: Function, liberties: set[str]) -> Function:
     dispatcher = numba.njit(nogil=True, fastmath=liberties, error_model="numpy", _nrt=False)(function)
     folder = _cache_folder(Path(function.__code__.co_filename))

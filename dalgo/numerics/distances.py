@@ -212,14 +212,14 @@ def _assign(values: Array, codes: Array, weights: Array, centres: Any, scratch: 
                 transpose(by_column, column, row, by_row)
 
         for row in range(size):
-            label, lead = int(rough_tile[width, row]), rough_tile[width + 1, row]
+            label, lead = np.uint32(rough_tile[width, row]), rough_tile[width + 1, row]
             # Written so that the NaN of an overflow also fails the test.
             if not lead > slack[label] + slack[count] * rough_tile[width + 2, row]:
-                label = _nearest_exactly(by_row, row, exact)
+                label = np.uint32(_nearest_exactly(by_row, row, exact))
             weight = weights[start + row]
             squares = splat(0.0, SQUARE)
             for column in range(0, padded, SQUARE):
-                at = label * padded + column
+                at = int(label) * padded + column
                 gap = load(by_row, row * padded + column, SQUARE) - load(exact, at, SQUARE)
                 store(offsets, at, load(offsets, at, SQUARE) + gap * splat(weight, SQUARE))
                 gap = gap * load(exact, count * padded + column, SQUARE)

@@ -4,9 +4,15 @@ Margins are (outputs, rows). Two classes have one output, the log odds of the se
 have one each.
 """
 
+import math
+
 import numpy as np
 
-from dalgo.numerics.arrays import Floats, Integers
+from dalgo.numerics.arrays import Array, Floats, Integers, read_only
+from dalgo.numerics.compiler import kernel, summing_kernel
+from dalgo.numerics.elementary import exp_of_negative, log1p_of_fraction
+
+_STRIP = 512  # rows
 
 
 def log_probabilities(margins: Floats) -> Floats:
@@ -21,18 +27,59 @@ def log_probabilities(margins: Floats) -> Floats:
 
 
 def log_loss(margins: Floats, labels: Integers, weights: Floats) -> tuple[float, Floats]:
-    """The weighted sum of -log p(label), and its derivative in each margin."""
+    """The weighted sum of -log p(label), and its derivative in each margin. A label of -1 counts as 0."""
+    residuals = np.empty_like(margins)
     if len(margins) == 1:
-        signs = 1.0 - 2.0 * labels
-        against = margins[0] * signs
-        tail = np.log1p(np.exp(-np.abs(against)))
-        losses = np.maximum(against, 0.0) + tail
-        residuals = np.exp(np.minimum(against, 0.0) - tail)[None] * signs
-    else:
-        logs = log_probabilities(margins)
-        own = (labels, np.arange(len(labels)))
-        losses = -logs[own]
-        residuals = np.exp(logs)
-        residuals[own] = np.expm1(-losses)
-    residuals *= weights
-    return float((losses * weights).sum()), residuals
+        return _binary_log_loss(
+            read_only(margins[0]), read_only(labels), read_only(weights), residuals[0]
+        ), residuals
+    scratch = np.empty((2, _STRIP))
+    return _softmax_log_loss(
+        read_only(margins), read_only(labels), read_only(weights), scratch, residuals
+    ), residuals
+
+
+@summing_kernel
+def _binary_log_loss(margins: Array, labels: Array, weights: Array, residuals: Array) -> float:
+    total = 0.0
+    for row in range(len(margins)):
+        sign = -1.0 if labels[row] > 0 else 1.0
+        against = margins[row] * sign
+        odds = exp_of_negative(-abs(against))
+        total += weights[row] * (log1p_of_fraction(odds) + (against if against > 0 else 0.0))
+        residuals[row] = weights[row] * sign * (1.0 if against > 0 else odds) / (1.0 + odds)
+    return total
+
+
+@kernel
+def _softmax_log_loss(
+    margins: Array, labels: Array, weights: Array, scratch: Array, residuals: Array
+) -> float:
+    total = 0.0
+    for start in range(0, len(labels), _STRIP):
+        stop = start + _STRIP
+        own, weight = labels[start:stop], weights[start:stop]
+        top, others = scratch[0], scratch[1]
+        for row in range(len(own)):
+            top[row], others[row] = -np.inf, 0.0
+        for output in range(len(margins)):
+            line = margins[output, start:stop]
+            for row in range(len(own)):
+                top[row] = line[row] if line[row] > top[row] else top[row]
+        # The other classes are summed apart, so that a loss near to 0 keeps its digits.
+        for output in range(len(margins)):
+            line, out = margins[output, start:stop], residuals[output, start:stop]
+            for row in range(len(own)):
+                out[row] = odds = exp_of_negative(line[row] - top[row])
+                others[row] += 0.0 if max(own[row], 0) == output else odds
+        for row in range(len(own)):
+            label = max(own[row], 0)
+            behind, odds = top[row] - margins[label, start + row], residuals[label, start + row]
+            total += weight[row] * (behind + math.log1p(others[row] + (odds - 1.0)))
+            residuals[label, start + row] = -others[row]
+            top[row] = weight[row] / (others[row] + odds)
+        for output in range(len(margins)):
+            out = residuals[output, start:stop]
+            for row in range(len(own)):
+                out[row] *= top[row]
+    return total

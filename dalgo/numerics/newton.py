@@ -1,8 +1,9 @@
 """Minimise a smooth convex function in few evaluations, each of which may be a pass over the data.
 
 The method is L-BFGS started from a Hessian, not from the identity. A Hessian from a sample of the
-rows is often enough. If it is not, the true one is asked for once the gradients spent have cost as
-much as it would, so a cheap Hessian gives Newton's method and a dear one is seldom computed.
+rows is often enough. The true one is asked for once the gradients spent have cost as much as it
+would, and progress is too slow to finish for less. So a cheap Hessian gives Newton's method, and a
+dear one is seldom computed.
 
 It stops when the Newton decrement sqrt(g' H^-1 g) is at most `tol` times the root of twice the
 value, that is when about tol^2 of the value is left to gain. No change of units alters that test.
@@ -55,7 +56,7 @@ def minimise(
     """`curvature_cost` is that of the curvature, in gradients; `curvature` is an estimate at `start`."""
     point, here = start, objective(start, curvature is None)
     inverse = _InverseHessian()
-    iterations = age = 0
+    iterations, age, before = 0, 0, np.inf
     while True:
         fresh = curvature if here.curvature is None else here.curvature
         if fresh is not None:
@@ -68,7 +69,9 @@ def minimise(
         if converged or iterations == max_iter:
             break
         age += 1
-        found = _search(objective, point, here.value, direction, slope, age > curvature_cost)
+        progress, before = np.log(before / remaining), remaining
+        is_slow = np.log(remaining / tol**2) > progress * (curvature_cost + 1)
+        found = _search(objective, point, here.value, direction, slope, age > curvature_cost and is_slow)
         if found is None:
             break
         inverse.learn(found[0] - point, found[1].gradient - here.gradient)

@@ -15,7 +15,7 @@ from dalgo.numerics.blas import single_threaded_blas
 from dalgo.numerics.compiler import kernel, summing_kernel
 from dalgo.numerics.matrix import Matrix
 
-_STRIP = 1024  # rows whose margins stay in the first-level cache while the columns stream past
+_STRIP = 4096  # margins that stay in the first-level cache while the columns stream past
 _GRAM_STRIP = 2048  # rows for each BLAS call
 
 
@@ -86,14 +86,26 @@ def _weighted_strips(matrix: Matrix, frame: Frame, weights: Floats) -> Iterator[
 
 @kernel
 def _add_margins(values: Array, codes: Array, shift: Array, slopes: Array, out: Array) -> None:
-    for start in range(0, out.shape[1], _STRIP):
-        stop = start + _STRIP
-        for column in range(len(values)):
-            x, centre = values[column, start:stop], shift[column]
+    step, last = max(_STRIP // len(out), 256), len(values) - 1
+    for start in range(0, out.shape[1], step):
+        stop = start + step
+        # Four columns at once keep more reads from memory in flight, and store a quarter as often.
+        for first in range(0, len(values), 4):
+            i, j, k, m = first, min(first + 1, last), min(first + 2, last), min(first + 3, last)
+            a, b, c, d = (
+                values[i, start:stop],
+                values[j, start:stop],
+                values[k, start:stop],
+                values[m, start:stop],
+            )
+            a0, b0, c0, d0 = shift[i], shift[j], shift[k], shift[m]
             for output in range(len(out)):
-                sums, slope = out[output, start:stop], slopes[output, column]
-                for row in range(len(x)):
-                    sums[row] += slope * (x[row] - centre)
+                sums, slope = out[output, start:stop], slopes[output]
+                a1, b1, c1, d1 = slope[i], slope[j] * (j > i), slope[k] * (k > j), slope[m] * (m > k)
+                for row in range(len(a)):
+                    sums[row] += (
+                        a1 * (a[row] - a0) + b1 * (b[row] - b0) + c1 * (c[row] - c0) + d1 * (d[row] - d0)
+                    )
     for feature in range(len(codes)):
         for output in range(len(out)):
             for row in range(out.shape[1]):
@@ -103,8 +115,9 @@ def _add_margins(values: Array, codes: Array, shift: Array, slopes: Array, out: 
 
 @summing_kernel
 def _pull_back(values: Array, codes: Array, shift: Array, residuals: Array, out: Array) -> None:
-    for start in range(0, residuals.shape[1], _STRIP):
-        stop = start + _STRIP
+    step = max(_STRIP // len(out), 256)
+    for start in range(0, residuals.shape[1], step):
+        stop = start + step
         for column in range(len(values)):
             x, centre = values[column, start:stop], shift[column]
             for output in range(len(out)):

@@ -33,7 +33,7 @@ from dalgo.numerics.products import Frame
 
 MOST_COEFFICIENTS = 5_000_000
 
-_SAMPLE_ROWS = 200  # for each coefficient
+_SAMPLE_ROWS = 2000  # for each coefficient
 _SMALLEST_SAMPLE = 8192
 _SAMPLE_TOL = 1e-2
 
@@ -87,7 +87,7 @@ class LogisticRegression(Classifier):
         start[:, -1] = priors[1] - priors[0] if len(start) == 1 else priors - priors.mean()
         point, curvature = start[objective.free], None
         size = data.sample_size(
-            int(np.clip(_SAMPLE_ROWS * len(point), _SMALLEST_SAMPLE, max(data.rows // 16, _SMALLEST_SAMPLE)))
+            max(min(_SAMPLE_ROWS * len(point), data.rows // 32), 10 * len(point), _SMALLEST_SAMPLE)
         )
         if data.rows > 4 * size:
             sample = data.sample(size, self._generator("start"), _even_by_class, totals)

@@ -67,10 +67,9 @@ class LogLossObjective:
 def _loss_and_gradient(
     rows: Rows, frame: Frame, coefficients: Floats, class_weights: Floats, with_curvature: bool
 ) -> _Sums:
-    labels = np.maximum(rows.labels, 0)  # a row with no class weighs nothing
-    weights = rows.weights * class_weights.take(labels)
     margins = products.margins(rows.matrix, frame, coefficients)
-    loss, residuals = log_loss(margins, labels, weights)
+    weights = rows.weights * (class_weights.take(rows.labels) if np.ptp(class_weights) else class_weights[0])
+    loss, residuals = log_loss(margins, rows.labels, weights)
     gradient = products.pull_back(rows.matrix, frame, residuals)
     return _Sums(loss, gradient, _curvature(rows, frame, margins, weights) if with_curvature else None)
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dalgo.errors import DalgoError, DataError
@@ -37,6 +38,19 @@ def open_parquet(path: str, **options: Any) -> Iterator[pq.ParquetFile]:
         raise
     except (pa.ArrowException, OSError) as error:
         raise DataError(f"cannot read {path} as Parquet: {error}") from None
+
+
+def unwrapped_int96(column: pa.Array) -> pa.Array:
+    """Spark's sum overflows for the last years of its range, and it stores a negative day and time.
+
+    Arrow takes both as unsigned, which lands before the first Julian day. No true value does.
+    """
+    day = 86_400 * 10**6
+    micros = column.cast(pa.int64())
+    excess = (2**32 * day + 2**64 // 1000) % 2**64
+    return pc.if_else(pc.less(micros, -2_440_588 * day), pc.subtract(micros, excess), micros).cast(
+        column.type
+    )
 
 
 class Footer:
@@ -88,6 +102,10 @@ class Footer:
             chunk.has_dictionary_page
             and chunk.total_uncompressed_size <= 4 * chunk.num_values + _DICTIONARY_BYTES
         )
+
+    def is_int96(self, name: str) -> bool:
+        is_timestamp = pa.types.is_timestamp(self.types.get(name, pa.null()))
+        return is_timestamp and self.metadata.schema.column(self._leaves[name][0]).physical_type == "INT96"
 
     def bounds(self, name: str, target: pa.DataType) -> tuple[pa.Array, pa.Array]:
         """Each row group's least and greatest value; null where they are absent or not to be trusted."""

@@ -94,17 +94,23 @@ def _parse(span: Span, offset: int, chunk: bytes, schema: pa.Schema | None) -> p
         read = pyarrow.json.ReadOptions(use_threads=False, block_size=len(chunk) + 1)
         return pyarrow.json.read_json(pa.BufferReader(chunk), read, parse).combine_chunks()
     except pa.ArrowInvalid as error:
-        cause, _, row = str(error).removeprefix("JSON parse error: ").rpartition(" in row ")
-        if not row.isdigit():
-            raise DataError(f"cannot read {span.file.path} as JSON Lines: {error}") from None
-        lines = [number for number, line in enumerate(chunk.splitlines()) if line.strip()]
-        line = span.line_at(offset) + lines[min(int(row), len(lines) - 1)]
-        raise DataError(
-            f"{span.file.path}, line {line}: expected one JSON object a line, of steady types: {cause}"
-        ) from None
+        for number, text in enumerate(chunk.splitlines()):
+            if text.strip() and not _is_object(text):
+                where = f"{span.file.path}, line {span.line_at(offset) + number}"
+                raise DataError(
+                    f"{where}: expected one JSON object a line, found {text[:60].decode(errors='replace')!r}"
+                ) from None
+        raise DataError(f"cannot read {span.file.path} as JSON Lines: {error}") from None
     except UnicodeDecodeError as error:
         line = span.line_at(offset + error.start)
         raise DataError(f"{span.file.path}, line {line}: the text is not UTF-8; set `encoding`") from None
+
+
+def _is_object(line: bytes) -> bool:
+    try:
+        return isinstance(json.loads(line), dict)
+    except (ValueError, RecursionError):
+        return False
 
 
 def _read(pieces: list[tuple[Span, dict[str, pa.Scalar]]], schema: pa.Schema) -> Iterator[Block]:

@@ -16,12 +16,12 @@ from dalgo.tables.blocks import Block, conform, only, resized
 from dalgo.tables.hive import partition_columns
 from dalgo.tables.node import Node
 from dalgo.tables.sources.files import File
-from dalgo.tables.sources.footer import Footer, open_parquet
+from dalgo.tables.sources.footer import Footer, open_parquet, unwrapped_int96
 from dalgo.tables.sources.unify import unify
 from dalgo.tables.sql.hints import Hint
 from dalgo.tables.types import type_name
 
-_READ_BUFFER = 256 * 2**10
+_READ_BUFFER = 64 * 2**10
 _BYTES_PER_OPEN_COLUMN = 2 * 2**20  # a page, its dictionary and the buffer
 
 
@@ -33,6 +33,7 @@ class _Piece(NamedTuple):
     groups: list[int]
     as_dictionary: list[str]
     constants: dict[str, pa.Scalar]
+    int96: list[str]
 
 
 class ParquetSource(Node):
@@ -93,6 +94,7 @@ class ParquetSource(Node):
             groups,
             [name for name in columns if all(footer.is_dictionary_text(group, name) for group in groups)],
             {name: values[file] for name, values in self.constants.items() if name in columns},
+            [name for name in columns if footer.is_int96(name)],
         )
 
 
@@ -134,8 +136,9 @@ def _column(batch: Block, field: pa.Field, stored: bool, piece: _Piece) -> pa.Ar
     if not stored:
         constant = piece.constants.get(field.name)
         return pa.nulls(len(batch), field.type) if constant is None else pa.repeat(constant, len(batch))
+    column = batch.column(field.name)
     try:
-        return conform(batch.column(field.name), field.type)
+        return conform(unwrapped_int96(column) if field.name in piece.int96 else column, field.type)
     except pa.ArrowInvalid as error:
         raise DataError(
             f"the column {field.name!r} of {piece.path} does not fit {type_name(field.type)}, "

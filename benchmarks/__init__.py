@@ -1,0 +1,1 @@
+"""dalgo beside its rivals. Run `python -m benchmarks --help`."""

@@ -1,0 +1,58 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import dalgo
+from dalgo.engine import sizing
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def known_data():
+    """Real data with known answers, which is not shipped."""
+    folder = os.environ.get("DALGO_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("DALGO_TEST_DATA is not set")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """Two worker processes on loopback. Nothing runs there unless a test asks."""
+    from distributed import LocalCluster
+
+    with LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        memory_limit="2GB",
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        silence_logs="CRITICAL",
+    ) as local:
+        yield local
+
+
+@pytest.fixture
+def on_cluster(cluster):
+    return lambda: dalgo.session(scheduler=cluster.scheduler_address)
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Small tables then span many blocks and tasks, as large ones do."""
+    monkeypatch.setattr(sizing, "block_rows", lambda row_bytes: 97)
+    monkeypatch.setattr(sizing, "task_share", lambda total: max(total / 5, 1))

@@ -1,0 +1,53 @@
+import subprocess
+import sys
+from itertools import pairwise
+from pathlib import Path
+from textwrap import dedent
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+ROOT = Path(__file__).parents[1]
+COMMAND = [sys.executable, "-m", "dalgo"]
+
+
+def oracle(timezone="UTC"):
+    """DuckDB by itself, which must not download extensions."""
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
+    connection.execute("SET TimeZone = $1", [timezone])
+    return connection
+
+
+def write_files(folder, rows, cuts=(), **options):
+    """The rows in order, as one Parquet file between each pair of cuts."""
+    rows = pa.table(rows)
+    folder.mkdir(parents=True, exist_ok=True)
+    for index, (start, stop) in enumerate(pairwise([0, *cuts, len(rows)])):
+        pq.write_table(rows[start:stop], folder / f"part-{index}.parquet", **options)
+    return folder
+
+
+def write_text(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(dedent(text).lstrip("\n"), encoding="utf-8")
+    return path
+
+
+def snapshot(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def blobs(rows=600, width=3, clusters=4, seed=0, apart=6.0):
+    generator = np.random.default_rng(seed)
+    labels = generator.integers(clusters, size=rows)
+    return generator.normal(size=(clusters, width))[labels] * apart + generator.normal(
+        size=(rows, width)
+    ), labels
+
+
+def command(*arguments, **options):
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
+    )
