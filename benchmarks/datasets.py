@@ -22,7 +22,7 @@ def generated(path, tables):
 
 @dataclass(frozen=True)
 class Points:
-    """Columns x0, x1...: centres from N(0, spread^2) plus unit noise. `y` follows a logistic model of them."""
+    """Columns x0, x1...: centres from N(0, spread^2) plus unit noise. `y` is logistic in them."""
 
     rows: int
     width: int

@@ -1,8 +1,9 @@
 """The two places where a graph runs: threads of this process, and a Dask cluster."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import dask
@@ -57,35 +58,52 @@ class Threads:
         threads = max(1, min(cores, max(room - resident_bytes(), room // 2) // task_bytes))
         stop = threading.Event()
         host = Host(room - threads * task_bytes, temporary_folder(), stop.is_set)
-        started: list[threading.Thread] = []
         watched = set(watch)
-
-        def start_thread() -> None:
-            adopt_thread(host)
-            started.append(threading.current_thread())
 
         def task_done(key: Any, *_: Any) -> None:
             if on_progress and key in watched:
                 on_progress()
 
-        pool = ThreadPoolExecutor(threads, "dalgo", start_thread)
-        try:
+        # Starting a thread takes longer than a pass over a small table.
+        with (
+            _this_thread(host)
+            if len(watch) == 1 and len(graph) <= 2
+            else _pool(threads, host, stop) as submit
+        ):
+            callbacks = [(None, None, None, task_done, None)]
             value, *kept = dask.local.get_async(
-                pool.submit,
-                threads,
-                graph,
-                [result, *keep],
-                callbacks=[(None, None, None, task_done, None)],
-                chunksize=1,
+                submit, threads, graph, [result, *keep], callbacks=callbacks, chunksize=1
             )
-        except BaseException:
-            stop.set()
-            pool.shutdown(wait=False, cancel_futures=True)
-            for thread in started:
-                thread.join(_GRACE_SECONDS / len(started))
-            raise
-        pool.shutdown()
         return value, kept
+
+
+@contextmanager
+def _this_thread(host: Host) -> Iterator[Callable[..., Any]]:
+    before = adopt_thread(host)
+    try:
+        yield dask.local.synchronous_executor.submit
+    finally:
+        adopt_thread(before)
+
+
+@contextmanager
+def _pool(threads: int, host: Host, stop: threading.Event) -> Iterator[Callable[..., Any]]:
+    started: list[threading.Thread] = []
+
+    def start_thread() -> None:
+        adopt_thread(host)
+        started.append(threading.current_thread())
+
+    pool = ThreadPoolExecutor(threads, "dalgo", start_thread)
+    try:
+        yield pool.submit
+    except BaseException:
+        stop.set()
+        pool.shutdown(wait=False, cancel_futures=True)
+        for thread in started:
+            thread.join(_GRACE_SECONDS / len(started))
+        raise
+    pool.shutdown()
 
 
 class Cluster:

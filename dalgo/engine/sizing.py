@@ -5,7 +5,7 @@ from collections.abc import Sequence
 #: Decoded bytes that a kernel or a query sees at once: they stay in the last-level cache.
 BLOCK_BYTES = 8 * 2**20
 
-_BLOCK_ROWS = (4096, 262_144)
+_BLOCK_ROWS = (16_384, 262_144)
 _LARGEST_BLOCK = 32 * 2**20
 _TASK_BYTES = (2 * 2**20, 128 * 2**20)
 _TASKS_WANTED = 16

@@ -35,12 +35,14 @@ _thread = threading.local()
 _tallies: ContextVar[Counter[Any]] = ContextVar("tallies")
 
 
-def adopt_thread(host: Host) -> None:
-    _thread.host = host
+def adopt_thread(host: Host | None) -> Host | None:
+    """Make it this thread's host, and give the one before."""
+    before, _thread.host = getattr(_thread, "host", None), host
+    return before
 
 
 def current_host() -> Host:
-    if hasattr(_thread, "host"):
+    if getattr(_thread, "host", None):
         return _thread.host
     worker = _worker()
     if worker is None:  # one of Dask's own threads, computing a table that was handed to it

@@ -1,8 +1,8 @@
 """Which columns a model uses, and their values as arrays, before anything is learned from them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -54,6 +54,8 @@ class RawBlock:
     nulls: Integers  # counted for each numeric feature, each text feature, and the target
     #: The rows that lack a feature, if there are any.
     incomplete: Array | None
+    #: See `Rows.memo`.
+    memo: dict[Any, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return self.values.shape[1]

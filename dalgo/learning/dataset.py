@@ -6,7 +6,7 @@ each row keeps its position, from which all sampling follows.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -42,6 +42,9 @@ class Rows:
     labels: Integers  # positions in the classes; -1 for one that training did not see, 0 without a target
     weights: Floats
     first: int = 0  # the position of its first row in the table
+    #: Where a kernel may leave what speeds up its next pass. It lasts only while the block stays in
+    #: one process's memory, so a result must never depend on it.
+    memo: dict[Any, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -208,7 +211,9 @@ def _prepare(numbered: tuple[int, RawBlock], encoding: Encoding, split: _Split, 
     weights, held, _ = split.weights(first, raw)
     labels = encoding.labels(raw)
     labels = np.zeros(len(raw), np.int32) if labels is None else labels
-    return Rows(encoding.matrix(raw), labels, held if is_holdout and held is not None else weights, first)
+    return Rows(
+        encoding.matrix(raw), labels, held if is_holdout and held is not None else weights, first, raw.memo
+    )
 
 
 def _every_row(rows: Rows) -> list[Rows]:

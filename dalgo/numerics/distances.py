@@ -5,6 +5,9 @@ rows against all centres in float32, measured from a point among the centres so 
 data costs no digits. Where the lead of the best score exceeds the bound on rounding, the winner is
 certain; the few other rows are decided in float64. Distances and sums come from float64 differences.
 
+Given an `Earlier` assignment, rows that the centres' moves cannot have turned are not scored again
+(Hamerly's bounds). That saves time only: labels and sums have the same bits with it as without.
+
 Every distance is taken after multiplying each column by its `scale`.
 """
 
@@ -13,11 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dalgo.numerics.arrays import Array, Floats, Integers, aligned_zeros, read_only
-from dalgo.numerics.compiler import kernel
+from dalgo.numerics.compiler import inlined, kernel
 from dalgo.numerics.matrix import Matrix
 from dalgo.numerics.simd import SQUARE, WIDE, load, prefetch, splat, store, total, transpose, where_less
 
 _TILE = 64  # rows worked on while they are in the first-level cache
+_STRIP_BYTES = 2**18  # of rows that are labelled and then summed while they are in the second-level cache
 _GROUP = 4  # centres scored together
 _TIE = 1 - 1e-12  # distances this close are equal but for rounding, and the lower label wins
 
@@ -25,13 +29,33 @@ _TIE = 1 - 1e-12  # distances this close are equal but for rounding, and the low
 class Assignment(NamedTuple):
     labels: Integers  # (rows,) the nearest centre
     distances: Floats  # (rows,) squared, to that centre
-    leads: Floats  # (rows,) how much farther the second nearest is, squared, to float32 accuracy
+    seconds: Floats  # (rows,) at most the distance to any other centre, and close to it if newly scored
     weights: Floats  # (centres,) of the rows of each centre
     offsets: Floats  # (centres, width) their weighted sum of (row - centre)
     costs: Floats  # (centres,) their weighted sum of squared distances
 
 
-def assign(matrix: Matrix, centres: Floats, scale: Floats, weights: Floats | None = None) -> Assignment:
+class Earlier(NamedTuple):
+    """What an assignment of the same rows, under the same scale, tells the next."""
+
+    centres: Floats
+    labels: Integers
+    distances: Floats
+    seconds: Floats
+
+    @staticmethod
+    def of(found: Assignment, centres: Floats) -> "Earlier":
+        with np.errstate(over="ignore"):
+            return Earlier(centres, found.labels, found.distances.astype(np.float32), found.seconds)
+
+
+def assign(
+    matrix: Matrix,
+    centres: Floats,
+    scale: Floats,
+    weights: Floats | None = None,
+    earlier: Earlier | None = None,
+) -> Assignment:
     """Each row's nearest centre, and each centre's sums over its rows."""
     rows, (count, width) = len(matrix), centres.shape
     padded = -(-width // SQUARE) * SQUARE
@@ -43,18 +67,27 @@ def assign(matrix: Matrix, centres: Floats, scale: Floats, weights: Floats | Non
     rough = np.zeros((groups, width + 1, _GROUP), np.float32)
     _roughen(exact, origin, rough, slack)
 
-    labels, distances, leads = np.empty(rows, np.int32), np.empty(rows), np.empty(rows, np.float32)
+    if earlier is None:
+        labels, distances, seconds = np.empty(rows, np.int32), np.empty(rows), np.empty(rows, np.float32)
+        moves = np.empty(0)
+    else:
+        labels, distances, seconds = (
+            earlier.labels.copy(),
+            earlier.distances.astype(float),
+            earlier.seconds.copy(),
+        )
+        moves = np.sqrt(np.square((centres - earlier.centres) * scale).sum(axis=1))
     offsets, tallies = aligned_zeros((count, padded)), np.zeros((count, 2))
     by_column, by_row = aligned_zeros((2, padded, _TILE))
+    strip = _TILE * min(max(_STRIP_BYTES // (8 * padded * _TILE), 1), 16)
+    rough_tile = aligned_zeros((width + 4, _TILE), np.float32)
     _assign(
-        matrix.values,
-        matrix.codes,
-        read_only(np.ones(rows) if weights is None else weights),
-        (exact, origin, rough, slack),
-        (by_column, by_row.reshape(_TILE, padded), aligned_zeros((width + 3, _TILE), np.float32)),
-        (labels, distances, leads, offsets, tallies),
+        (matrix.values, matrix.codes, read_only(np.ones(rows) if weights is None else weights)),
+        (exact, origin, rough, slack, moves),
+        (by_column, by_row.reshape(_TILE, padded), rough_tile, np.empty(strip, np.uint32)),
+        (labels, distances, seconds, offsets, tallies),
     )
-    return Assignment(labels, distances, leads, tallies[:, 0], offsets[:, :width], tallies[:, 1])
+    return Assignment(labels, distances, seconds, tallies[:, 0], offsets[:, :width], tallies[:, 1])
 
 
 def squared_distances(matrix: Matrix, centres: Floats, scale: Floats) -> Floats:
@@ -70,21 +103,39 @@ def squared_distances(matrix: Matrix, centres: Floats, scale: Floats) -> Floats:
 def _load_tile(values: Array, codes: Array, start: int, size: int, tile: Array) -> None:
     numeric, rows = values.shape
     for column in range(numeric):
-        # Too many short runs for the processor to foresee, so ask for the next tile's.
-        for ahead in range(_TILE, 2 * _TILE, 8):
-            prefetch(values, column * rows + start + ahead)
         if size == _TILE:
             store(tile, column * _TILE, load(values, column * rows + start, _TILE))
         else:
             for row in range(size):
                 tile[column, row] = values[column, start + row]
     if len(codes):
-        for column in range(numeric, len(tile)):
-            store(tile, column * _TILE, splat(0.0, _TILE))
-        for feature in range(len(codes)):
-            for row in range(size):
-                if codes[feature, start + row] >= 0:
-                    tile[codes[feature, start + row], row] = 1.0
+        _clear_indicators(numeric, tile)
+        for row in range(size):
+            _set_indicators(codes, start + row, tile, row)
+
+
+@kernel
+def _gather_tile(values: Array, codes: Array, rows: Array, tile: Array) -> None:
+    for column in range(len(values)):
+        for row in range(len(rows)):
+            tile[column, row] = values[column, rows[row]]
+    if len(codes):
+        _clear_indicators(len(values), tile)
+        for row in range(len(rows)):
+            _set_indicators(codes, np.int64(rows[row]), tile, row)
+
+
+@inlined
+def _clear_indicators(numeric: int, tile: Array) -> None:
+    for column in range(numeric, len(tile)):
+        store(tile, column * _TILE, splat(0.0, _TILE))
+
+
+@inlined
+def _set_indicators(codes: Array, source: Any, tile: Array, row: int) -> None:
+    for feature in range(len(codes)):
+        if codes[feature, source] >= 0:
+            tile[codes[feature, source], row] = 1.0
 
 
 @kernel
@@ -150,8 +201,8 @@ def _rank(score: Any, label: int, best: Any, second: Any, labels: Any) -> tuple[
 
 
 @kernel
-def _score_tile(tile: Array, rough: Array) -> None:
-    """Write under the tile's columns each row's best label, that label's lead, and its own norm."""
+def _score_tile(tile: Array, rough: Array, rounding: float) -> None:
+    """Write under the tile's columns each row's best label, its lead, the row's norm and its second distance."""
     width = rough.shape[1] - 1
     for first in range(0, _TILE, WIDE):
         best = second = splat(np.float32(np.inf), WIDE)
@@ -175,16 +226,20 @@ def _score_tile(tile: Array, rough: Array) -> None:
         store(tile, width * _TILE + first, labels)
         store(tile, (width + 1) * _TILE + first, second - best)
         store(tile, (width + 2) * _TILE + first, norms)
+        store(tile, (width + 3) * _TILE + first, second + norms * splat(np.float32(1 - 2 * rounding), WIDE))
+    for row in range(_TILE):
+        # Capped, since a score that overflowed is not infinitely far.
+        tile[width + 3, row] = np.sqrt(min(max(tile[width + 3, row], np.float32(0)), np.float32(1e30)))
 
 
 @kernel
-def _nearest_exactly(by_row: Array, row: int, exact: Array) -> int:
+def _nearest_exactly(point: Array, exact: Array) -> int:
     count, padded = len(exact) - 1, exact.shape[1]
     nearest, least = 0, np.inf
     for centre in range(count):
         squares = splat(0.0, SQUARE)
         for column in range(0, padded, SQUARE):
-            gap = load(by_row, row * padded + column, SQUARE) - load(exact, centre * padded + column, SQUARE)
+            gap = load(point, column, SQUARE) - load(exact, centre * padded + column, SQUARE)
             gap = gap * load(exact, count * padded + column, SQUARE)
             squares += gap * gap
         distance = total(squares)
@@ -194,37 +249,84 @@ def _nearest_exactly(by_row: Array, row: int, exact: Array) -> int:
 
 
 @kernel
-def _assign(values: Array, codes: Array, weights: Array, centres: Any, scratch: Any, out: Any) -> None:
-    exact, origin, rough, slack = centres
-    by_column, by_row, rough_tile = scratch
-    labels, distances, leads, offsets, tallies = out
-    rows, width, count, padded = len(weights), len(origin), len(exact) - 1, exact.shape[1]
+def _label_tile(rows: Array, centres: Any, scratch: Any, out: Any) -> None:
+    """Label those rows, which are in the tile."""
+    exact, origin, rough, slack, _ = centres
+    by_column, by_row, rough_tile, _ = scratch
+    labels, _, seconds, _, _ = out
+    width, count = len(origin), len(exact) - 1
+    for column in range(width):
+        gaps = load(by_column, column * _TILE, _TILE) - splat(origin[column], _TILE)
+        store(rough_tile, column * _TILE, gaps * splat(exact[count, column], _TILE))
+    _score_tile(rough_tile, rough, slack[count])
+    for row in range(len(rows)):
+        label, second = np.uint32(rough_tile[width, row]), rough_tile[width + 3, row]
+        # Written so that the NaN of an overflow also fails the test.
+        if not rough_tile[width + 1, row] > slack[label] + slack[count] * rough_tile[width + 2, row]:
+            for column in range(width):
+                by_row[0, column] = by_column[column, row]
+            label, second = np.uint32(_nearest_exactly(by_row, exact)), np.float32(0)
+        labels[rows[row]], seconds[rows[row]] = label, second
 
-    for start in range(0, rows, _TILE):
-        size = min(_TILE, rows - start)
-        _load_tile(values, codes, start, size, by_column)
-        for column in range(width):
-            gaps = load(by_column, column * _TILE, _TILE) - splat(origin[column], _TILE)
-            store(rough_tile, column * _TILE, gaps * splat(exact[count, column], _TILE))
-        _score_tile(rough_tile, rough)
+
+@kernel
+def _sum_tile(values: Array, start: int, weights: Array, exact: Array, scratch: Any, out: Any) -> None:
+    by_column, by_row, _, doubtful = scratch
+    labels, distances, _, offsets, tallies = out
+    count, padded = len(exact) - 1, exact.shape[1]
+    for column in range(0, padded, SQUARE):
+        for row in range(0, _TILE, SQUARE):
+            transpose(by_column, column, row, by_row)
+    labels, distances = labels[start:], distances[start:]
+    for row in range(len(weights)):
+        # The columns are too many streams for the processor to foresee, so the next strip is asked for.
+        for column in range(row >> 3, len(values), 8):
+            prefetch(values, column * values.shape[1] + start + len(doubtful) + (row & 7) * 8)
+        label, weight, squares = np.uint32(labels[row]), weights[row], splat(0.0, SQUARE)
         for column in range(0, padded, SQUARE):
-            for row in range(0, _TILE, SQUARE):
-                transpose(by_column, column, row, by_row)
+            at = int(label) * padded + column
+            gap = load(by_row, row * padded + column, SQUARE) - load(exact, at, SQUARE)
+            store(offsets, at, load(offsets, at, SQUARE) + gap * splat(weight, SQUARE))
+            gap = gap * load(exact, count * padded + column, SQUARE)
+            squares += gap * gap
+        distances[row] = distance = total(squares)
+        tallies[label, 0] += weight
+        tallies[label, 1] += weight * distance
 
-        for row in range(size):
-            label, lead = np.uint32(rough_tile[width, row]), rough_tile[width + 1, row]
-            # Written so that the NaN of an overflow also fails the test.
-            if not lead > slack[label] + slack[count] * rough_tile[width + 2, row]:
-                label = np.uint32(_nearest_exactly(by_row, row, exact))
-            weight = weights[start + row]
-            squares = splat(0.0, SQUARE)
-            for column in range(0, padded, SQUARE):
-                at = int(label) * padded + column
-                gap = load(by_row, row * padded + column, SQUARE) - load(exact, at, SQUARE)
-                store(offsets, at, load(offsets, at, SQUARE) + gap * splat(weight, SQUARE))
-                gap = gap * load(exact, count * padded + column, SQUARE)
-                squares += gap * gap
-            distance = total(squares)
-            labels[start + row], distances[start + row], leads[start + row] = label, distance, lead
-            tallies[label, 0] += weight
-            tallies[label, 1] += weight * distance
+
+@kernel
+def _find_doubtful(start: int, stop: int, moves: Array, farthest: float, out: Any, doubtful: Array) -> int:
+    """List the rows whose own centre may have moved past the nearest that another can now be."""
+    labels, distances, seconds = out[0][start:stop], out[1][start:stop], out[2][start:stop]
+    found = 0
+    for row in range(len(labels)):
+        seconds[row] = second = (seconds[row] - farthest) * (1 - 1e-6)
+        room = second - moves[np.uint32(labels[row])]
+        doubtful[found] = start + row
+        found += not ((room > 1e-15) & (distances[row] * (1 + 1e-6) < room * room))
+    return found
+
+
+@kernel
+def _assign(data: Any, centres: Any, scratch: Any, out: Any) -> None:
+    values, codes, weights = data
+    exact, moves, tile, doubtful = centres[0], centres[4], scratch[0], scratch[3]
+    farthest = 0.0
+    for move in moves:
+        farthest = max(farthest, move)
+    for first in range(0, len(weights), len(doubtful)):
+        stop = min(first + len(doubtful), len(weights))
+        found = _find_doubtful(first, stop, moves, farthest, out, doubtful) if len(moves) else stop - first
+        gathers = 3 * found < 2 * (stop - first)  # with more, it is quicker to score them all
+        for start in range(0, found if gathers else 0, _TILE):
+            rows = doubtful[start : min(start + _TILE, found)]
+            _gather_tile(values, codes, rows, tile)
+            _label_tile(rows, centres, scratch, out)
+        for start in range(first, stop, _TILE):
+            size = min(_TILE, stop - start)
+            _load_tile(values, codes, start, size, tile)
+            if not gathers:
+                for row in range(size):
+                    doubtful[row] = start + row
+                _label_tile(doubtful[:size], centres, scratch, out)
+            _sum_tile(values, start, weights[start : start + size], exact, scratch, out)

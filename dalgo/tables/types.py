@@ -39,6 +39,7 @@ _ALIASES = {
     "bool": "boolean",
     "datetime": "timestamp",
 }
+_ALREADY_PLAIN = {each.id for each in (pa.int64(), pa.int32(), pa.float64(), pa.float32(), pa.string())}
 _DECIMAL = re.compile(r"decimal\(\s*(\d+)\s*,\s*(\d+)\s*\)")
 
 

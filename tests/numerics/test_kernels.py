@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dalgo.numerics import compiler, products
-from dalgo.numerics.distances import assign, squared_distances
+from dalgo.numerics.distances import Earlier, assign, squared_distances
 from dalgo.numerics.losses import log_loss, log_probabilities
 from dalgo.numerics.matrix import Matrix
 from dalgo.numerics.moments import Moments
@@ -51,6 +51,18 @@ def test_nearest_centres_and_sums_equal_brute_force(seed, rows, numeric, texts, 
     np.testing.assert_allclose(found.costs, members @ distances.min(axis=1))
     np.testing.assert_allclose(found.offsets, members @ (dense - centres[labels]), atol=1e-9)
     np.testing.assert_allclose(squared_distances(matrix, centres, scale), distances.T, rtol=1e-12)
+
+
+@given(seeds, st.integers(1, 19), st.integers(0, 2), st.integers(1, 23), st.sampled_from([0, 0.003, 0.05, 1]))
+def test_an_earlier_assignment_changes_no_bit_of_the_next(seed, numeric, texts, count, step):
+    generator = np.random.default_rng(seed)
+    matrix, _ = random_matrix(generator, 2500, numeric, texts)
+    centres, scale, earlier = generator.normal(size=(count, matrix.width)), np.ones(matrix.width), None
+    for _ in range(6):
+        centres = centres + step * generator.normal(size=centres.shape) * (generator.random((count, 1)) < 0.5)
+        found = assign(matrix, centres, scale, earlier=earlier)
+        np.testing.assert_equal(found._replace(seconds=0), assign(matrix, centres, scale)._replace(seconds=0))
+        earlier = Earlier.of(found, centres)
 
 
 @pytest.mark.parametrize("outlier", [3.0, 1e9, 1e30, 1e100])

@@ -105,9 +105,10 @@ def test_only_the_needed_columns_and_row_groups_are_read(tmp_path):
 CONDITIONS = [
     "n > 150", "150 >= n", "n = 7 OR n = 390", "n BETWEEN 90 AND 110.5", "n IN (1, 399)", "n NOT IN (1, 399)",
     "NOT n < 300", "n < -1", "x > 0.9", "x IS NULL", "x <> 0.5", "s >= 'k300'", "s = 'K5' COLLATE nocase",
-    "s::VARCHAR < 'k1'", "d > DATE '2020-12-01' - INTERVAL 3 DAY", "d = '2020-01-05'", "d < TIMESTAMP '2020-02-19 12:00'",
-    "t < '2020-01-03 02:00'", "t >= '2020-01-15'::DATE", "n > $low", "part = 1", "part IS NULL", "part % 2 = 0",
-    "u > 9223372036854775900", "n > x",
+    "s::VARCHAR < 'k1'", "d > DATE '2020-12-01' - INTERVAL 3 DAY",
+    "d = '2020-01-05'", "d < TIMESTAMP '2020-02-19 12:00'",
+    "t < '2020-01-03 02:00'", "t >= '2020-01-15'::DATE", "n > $low", "part = 1",
+    "part IS NULL", "part % 2 = 0", "u > 9223372036854775900", "n > x",
 ]  # fmt: skip
 
 

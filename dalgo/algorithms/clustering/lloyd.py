@@ -10,7 +10,10 @@ import numpy as np
 
 from dalgo.learning.dataset import Reducible, Rows
 from dalgo.numerics.arrays import Floats, Integers
-from dalgo.numerics.distances import assign
+from dalgo.numerics.distances import Earlier, assign
+
+# Bytes a row. Remembering takes 12 more, which must stay a small part of the cache.
+_WORTH_REMEMBERING = 128
 
 
 class Sums(NamedTuple):
@@ -54,7 +57,11 @@ class Leaders:
 
 
 def centroid_sums(rows: Rows, centres: Floats, scale: Floats) -> Sums:
-    found = assign(rows.matrix, centres, scale, rows.weights)
+    key = (len(centres), scale.tobytes())
+    found = assign(rows.matrix, centres, scale, rows.weights, rows.memo.get(key))
+    rows.memo.clear()
+    if rows.matrix.values.nbytes >= _WORTH_REMEMBERING * len(rows) and centres.size >= 256:
+        rows.memo[key] = Earlier.of(found, centres)
     return Sums(found.weights, found.offsets, found.costs)
 
 

@@ -17,8 +17,6 @@ from dalgo.numerics.matrix import Matrix
 
 _SETTLING_ITERATIONS = 12
 _MOST_SWAPS = 30
-# One misplaced centre costs a fair part of one cluster's cost; gains below this part are noise.
-_GAIN_WORTH_HAVING = 0.02
 
 
 def canonical(sample: Rows, probe: Floats, scale: Floats) -> Rows:
@@ -63,7 +61,7 @@ def greedy_seeds(sample: Rows, count: int, scale: Floats, generator: np.random.G
 
 
 def settle(sample: Rows, centres: Floats, scale: Floats) -> tuple[Floats, Assignment]:
-    gain = _GAIN_WORTH_HAVING / len(centres)
+    gain = _gain_worth_having(centres)
     centres = lloyd(
         sample, centres, scale, tolerance=1e-300, max_iter=_SETTLING_ITERATIONS, least_gain=gain
     ).centres
@@ -79,19 +77,24 @@ def improve(sample: Rows, centres: Floats, scale: Floats, generator: np.random.G
     for _ in range(_MOST_SWAPS):
         if not sizes or not state.costs.any():
             break
-        added = _splitting_points(sample, state, sizes[0], generator)
+        added = _splitting_points(sample, centres, state, sizes[0], generator)
         grown, crowded = settle(sample, np.vstack([centres, added]), scale)
         trial, outcome = settle(sample, _without_least_useful(sample, grown, crowded, count, scale), scale)
         gain = 1 - outcome.costs.sum() / state.costs.sum()
         if gain > 1e-9:
             centres, state = trial, outcome
-        if gain < _GAIN_WORTH_HAVING / count:
+        if gain < _gain_worth_having(centres):
             sizes.pop(0)
     return centres
 
 
 def as_matrix(points: Floats) -> Matrix:
     return Matrix(points.T, np.empty((0, len(points)), np.int32), points.shape[1])
+
+
+def _gain_worth_having(centres: Floats) -> float:
+    """A misplaced centre costs a fair part of one cluster's cost, though less among many noisy columns."""
+    return min(0.02, 1 / centres.shape[1]) / len(centres)
 
 
 def _first_least(costs: Floats) -> int:
@@ -103,20 +106,27 @@ def _ascending(amounts: Floats) -> Integers:
     return np.argsort(np.round(amounts / (amounts.max() or 1.0), 12), kind="stable")
 
 
-def _splitting_points(sample: Rows, state: Assignment, count: int, generator: np.random.Generator) -> Floats:
-    """A row of each of the costliest clusters, drawn in proportion to its own cost."""
+def _splitting_points(
+    sample: Rows, centres: Floats, state: Assignment, count: int, generator: np.random.Generator
+) -> Floats:
+    """For each of the costliest clusters, a point part of the way to a row drawn by its own cost.
+
+    In many dimensions the row itself would be far from all the others, and would win none of them.
+    """
     chosen = []
     for cluster in _ascending(state.costs)[::-1][:count]:
         if state.costs[cluster] > 0:
             members = np.flatnonzero(state.labels == cluster)
             chosen.append(members[draw(sample.weights[members] * state.distances[members], 1, generator)[0]])
-    return sample.matrix.points(np.array(chosen))
+    split = centres[state.labels[chosen]]
+    return split + (sample.matrix.points(np.array(chosen)) - split) / np.sqrt(sample.matrix.width)
 
 
 def _without_least_useful(
     sample: Rows, centres: Floats, state: Assignment, keep: int, scale: Floats
 ) -> Floats:
-    losses = np.bincount(state.labels, sample.weights * np.nan_to_num(state.leads), len(centres))
+    leads = np.maximum(np.square(state.seconds, dtype=float) - state.distances, 0)
+    losses = np.bincount(state.labels, sample.weights * leads, len(centres))
     kept, spared = np.ones(len(centres), bool), np.zeros(len(centres), bool)
     matrix, order = as_matrix(centres), np.argsort(losses, kind="stable")
     for _ in range(len(centres) - keep):

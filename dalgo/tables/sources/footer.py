@@ -87,7 +87,7 @@ class Footer:
 
     def decoded_bytes(self, group: int, name: str) -> float:
         """An estimate. The footer's own sizes are of encoded pages, which may be far smaller."""
-        width = fixed_bytes(plain_type(self.types[name])) if name in self.types else 8
+        width = _width(self.types[name]) if name in self.types else 8
         if width is not None:
             return width * self.group_rows[group]
         chunks = self._chunks(group, name)
@@ -95,7 +95,11 @@ class Footer:
 
     def is_dictionary_text(self, group: int, name: str) -> bool:
         """Plain text costs four bytes a value at least, so a chunk much smaller kept its dictionary."""
-        if name not in self.types or plain_type(self.types[name]) not in (pa.string(), pa.binary()):
+        if (
+            name not in self.types
+            or _width(self.types[name])
+            or plain_type(self.types[name]) not in (pa.string(), pa.binary())
+        ):
             return False
         (chunk,) = self._chunks(group, name)
         return (
@@ -143,6 +147,10 @@ class Footer:
     def _chunks(self, group: int, name: str) -> list[pq.ColumnChunkMetaData]:
         row_group = self.metadata.row_group(group)
         return [row_group.column(leaf) for leaf in self._leaves[name]]
+
+
+def _width(arrow: pa.DataType) -> float | None:
+    return None if isinstance(arrow, pa.DictionaryType) else fixed_bytes(arrow)
 
 
 def _leaf_count(arrow: pa.DataType) -> int:

@@ -95,22 +95,27 @@ def _parse(span: Span, offset: int, chunk: bytes, schema: pa.Schema | None) -> p
         return pyarrow.json.read_json(pa.BufferReader(chunk), read, parse).combine_chunks()
     except pa.ArrowInvalid as error:
         for number, text in enumerate(chunk.splitlines()):
-            if text.strip() and not _is_object(text):
-                where = f"{span.file.path}, line {span.line_at(offset) + number}"
-                raise DataError(
-                    f"{where}: expected one JSON object a line, found {text[:60].decode(errors='replace')!r}"
-                ) from None
+            if text.strip() and (fault := _fault_in(text)):
+                raise DataError(f"{span.file.path}, line {span.line_at(offset) + number}: {fault}") from None
         raise DataError(f"cannot read {span.file.path} as JSON Lines: {error}") from None
     except UnicodeDecodeError as error:
         line = span.line_at(offset + error.start)
         raise DataError(f"{span.file.path}, line {line}: the text is not UTF-8; set `encoding`") from None
 
 
-def _is_object(line: bytes) -> bool:
+def _fault_in(line: bytes) -> str | None:
     try:
-        return isinstance(json.loads(line), dict)
+        values = json.loads(line)
     except (ValueError, RecursionError):
-        return False
+        values = None
+    if not isinstance(values, dict):
+        return f"expected one JSON object a line, found {line[:60].decode(errors='replace')!r}"
+    long = (
+        f"{name!r} holds {value}"
+        for name, value in values.items()
+        if isinstance(value, int) and abs(value) >= 2**64
+    )
+    return next((f"{what}, which is too long for an integer; write it in quotes" for what in long), None)
 
 
 def _read(pieces: list[tuple[Span, dict[str, pa.Scalar]]], schema: pa.Schema) -> Iterator[Block]:
