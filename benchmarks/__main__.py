@@ -5,12 +5,12 @@ import json
 import re
 from pathlib import Path
 
-from benchmarks import models, startup
+from benchmarks import etl, models, startup
 from benchmarks.harness import measure
 
 HERE = Path(__file__).parent
 RESULTS, PAGE = HERE / "results.json", HERE.parent / "docs" / "benchmarks.md"
-SECTIONS = {"models": models.WORKLOADS, "startup": startup.WORKLOADS}
+SECTIONS = {"models": models.WORKLOADS, "tables": etl.WORKLOADS, "startup": startup.WORKLOADS}
 WORKLOADS = {name: workload for section in SECTIONS.values() for name, workload in section.items()}
 
 

@@ -44,13 +44,16 @@ def measure(workload, path, names, repeats):
             for name, pipe in pipes.items():
                 pipe.send("run")
                 runs[name].append(_receive(pipe))
+        qualities = {
+            name: [workload.quality(path, run["answer"]) for run in runs[name][1:]] for name in names
+        }
     return {
         name: {
             "seconds": statistics.median(run["seconds"] for run in timed),
             "first": first["seconds"],
             "peak": max(run["peak"] for run in timed),
             "passes": timed[-1]["passes"],
-            "quality": statistics.median(workload.quality(path, run["answer"]) for run in timed),
+            "quality": statistics.median(qualities[name]),
         }
         for name, (first, *timed) in runs.items()
     }

@@ -1,6 +1,7 @@
 """The errors that dalgo raises on purpose, and the wording that they share."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 _NAMES_LISTED = 12
@@ -12,8 +13,8 @@ class DalgoError(Exception):
     exit_status = 1
 
     def __init__(self, message: str, *, about: tuple[object, ...] = ()) -> None:
-        super().__init__(message)
-        self.message = message
+        self.message = without_secrets(message)
+        super().__init__(self.message)
         #: The keys and values at fault, outermost first, by which a pipeline finds the line.
         self.about = about
         #: `file:line` and the node, once a pipeline has placed the error.
@@ -45,6 +46,13 @@ class CheckError(DalgoError):
 
 class DalgoWarning(UserWarning):
     """A documented fallback was taken, or a fit stopped short."""
+
+
+def without_secrets(text: str) -> str:
+    """A URL may carry a password before its host, or a token in its query."""
+    return re.sub(
+        r"(://[^\s?'\"]*\?)[^\s'\"]*=[^\s'\"]*", r"\1...", re.sub(r"://[^\s/@]*:[^\s/@]*@", "://...@", text)
+    )
 
 
 def unknown_name(kind: str, name: object, known: Iterable[object]) -> UsageError:

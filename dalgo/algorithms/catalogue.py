@@ -1,13 +1,13 @@
 """Every algorithm. One more import here gives it YAML, saving, its docs and the contract tests."""
 
 import os
-from pathlib import Path
 
 from dalgo.algorithms.clustering.kmeans import KMeans as KMeans
 from dalgo.algorithms.linear.logistic import LogisticRegression as LogisticRegression
 from dalgo.errors import DataError, unknown_name
 from dalgo.learning import saving
 from dalgo.learning.estimator import Estimator
+from dalgo.tables import storage
 
 ALGORITHMS: dict[str, type[Estimator]] = {
     member.algorithm(): member
@@ -24,7 +24,7 @@ def find_algorithm(name: str) -> type[Estimator]:
 
 def load(path: str | os.PathLike[str]) -> Estimator:
     """The model that `save` wrote, or that a pipeline published."""
-    saved = saving.read(Path(path))
+    saved = saving.read(storage.locate(path))
     if saved.report.algorithm not in ALGORITHMS:
         raise DataError(
             f"{path} holds a {saved.report.algorithm!r} model, which this dalgo lacks; upgrade it"

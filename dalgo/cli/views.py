@@ -7,7 +7,7 @@ import pyarrow as pa
 from rich.cells import cell_len
 
 from dalgo.cli.terminal import console, plain, print_grid, say
-from dalgo.errors import counted
+from dalgo.errors import counted, without_secrets
 from dalgo.learning.report import format_metric
 from dalgo.pipeline.definitions import NodeDefinition
 from dalgo.pipeline.inspection import Checked
@@ -46,7 +46,12 @@ def print_run(result: RunResult) -> None:
         ],
     )
     _print_section(
-        "Notes", [(name, plain(note, "yellow")) for name, node in result.nodes.items() for note in node.notes]
+        "Notes",
+        [
+            (name, plain(note, "yellow", one_line=False))
+            for name, node in result.nodes.items()
+            for note in node.notes
+        ],
     )
     _print_section(
         "Published",
@@ -70,7 +75,7 @@ def print_plan(checked: Checked) -> None:
         [
             (
                 name,
-                _near(each.path),
+                _near(each.location),
                 each.format
                 + " folder" * each.is_folder
                 + (f" by {', '.join(each.partition_by)}" if each.partition_by else ""),
@@ -129,17 +134,19 @@ def _width(plan: Plan, node: NodeDefinition) -> object:
 def _recipe(node: NodeDefinition) -> str:
     spec = node.spec
     if isinstance(spec, SourceSpec):
-        return spec.path
+        return without_secrets(spec.path)
     if isinstance(spec, TableSpec):
         return " > ".join(
             [spec.from_, *(" ".join([step.name, *(name for _, name in step.uses())]) for step in spec.steps)]
         )
     return (
-        f"load {spec.load}"
+        f"load {without_secrets(spec.load)}"
         if spec.load
         else f"{spec.from_} > {spec.algorithm}" + (f" of {spec.target}" if spec.target else "")
     )
 
 
-def _near(path: Path) -> str:
-    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+def _near(location: str) -> str:
+    return (
+        os.path.relpath(location) if Path(location).is_relative_to(Path.cwd()) else without_secrets(location)
+    )

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any, Generic, TypeVar
 
 from dask.task_spec import DataNode, Task, TaskRef
@@ -38,6 +38,8 @@ class Partitions(Generic[Block]):
     task_bytes: int = TASK_BYTES
     #: Each partition's rows, where they are known without a pass.
     lengths: tuple[int, ...] | None = None
+    #: The size of all the blocks, once they are cached.
+    nbytes: int = 0
 
     @staticmethod
     def from_readers(
@@ -60,6 +62,35 @@ class Partitions(Generic[Block]):
         """Lazily replace each partition's blocks by `function(blocks, partition_number, *args)`."""
         streams = (Task(None, function, stream, index, *args) for index, stream in enumerate(self.streams))
         return Partitions(tuple(streams), self.graph, self.task_bytes)
+
+    def map_beside(
+        self,
+        other: "Partitions[Any]",
+        prepare: Callable[[Iterable[Any]], Any],
+        function: Callable[..., Iterable[Mapped]],
+    ) -> "Partitions[Mapped]":
+        """Lazily replace each partition's blocks by `function(blocks, prepare(other's blocks))`.
+
+        `other` has as many partitions, or just one, which is then prepared once for all.
+        """
+        graph = {**self.graph, **other.graph}
+        prepared: list[Any] = [Task(None, prepare, stream) for stream in other.streams]
+        if len(other) != len(self):
+            (stream,), key = other.streams, unique_name("broadcast")
+            graph[key] = Task(key, prepare, stream)
+            prepared = [TaskRef(key)] * len(self)
+        streams = (Task(None, function, *pair) for pair in zip(self.streams, prepared, strict=True))
+        return Partitions(tuple(streams), graph, max(self.task_bytes, other.task_bytes))
+
+    def as_one(self) -> "Partitions[Block]":
+        """A single partition of all the blocks."""
+        return Partitions((Task(None, chain, *self.streams),), self.graph, self.task_bytes)
+
+    @staticmethod
+    def concatenate(parts: Sequence["Partitions[Mapped]"]) -> "Partitions[Mapped]":
+        streams = tuple(stream for part in parts for stream in part.streams)
+        graph = {key: task for part in parts for key, task in part.graph.items()}
+        return Partitions(streams, graph, max(part.task_bytes for part in parts))
 
     def needing(self, more_bytes: int) -> "Partitions[Block]":
         """The same, with each task expected to use this much more memory."""
@@ -90,6 +121,19 @@ class Partitions(Generic[Block]):
         Blocks need a length and `nbytes`. A large partition comes back as several, so that even a
         single row group is shared among the cores from here on.
         """
+        extents, handles = self.store(label, _extents)
+        try:
+            yield _read_back(extents, handles)
+        finally:
+            for handle in handles:
+                handle.release()
+
+    def hold(self, label: str = "hold") -> "Partitions[Block]":
+        """As `cache`, but the blocks are kept for as long as anything refers to the result."""
+        return _read_back(*self.store(label, _extents))
+
+    def store(self, label: str, measure: Callable[[Stored], Summary]) -> tuple[Summary, list[Any]]:
+        """One pass that keeps each partition. Gives the sum of their measures, and a handle to each."""
         name = unique_name(label)
         keys = [(f"store-{name}", index) for index in range(len(self))]
         stores = {
@@ -99,12 +143,7 @@ class Partitions(Generic[Block]):
             for key, stream in zip(keys, self.streams, strict=True)
         }
         filling = replace(self, graph={**self.graph, **stores})
-        extents, handles = filling._run(label, [Task(None, _extents, TaskRef(key)) for key in keys], keys)
-        try:
-            yield _read_back(extents, handles)
-        finally:
-            for handle in handles:
-                handle.release()
+        return filling._run(label, [Task(None, measure, TaskRef(key)) for key in keys], keys)
 
     def _run(self, label: str, summaries: Sequence[Task], keep: Sequence[Any] = ()) -> tuple[Any, list[Any]]:
         name = unique_name(label)
@@ -136,16 +175,20 @@ def merge(left: Any, right: Any) -> Any:
 
 
 def _read_back(extents: list[list[Extent]], handles: list[Any]) -> Partitions[Any]:
-    share = sizing.task_share(sum(extent.nbytes for blocks in extents for extent in blocks))
+    nbytes = sum(extent.nbytes for blocks in extents for extent in blocks)
+    share = sizing.task_share(nbytes)
     streams, lengths = [], []
     for blocks, handle in zip(extents, handles, strict=True):
-        # A future is itself a reference to a task; a value from a thread is wrapped as one.
-        stored = handle if isinstance(handle, TaskRef) else DataNode(None, handle)
         sizes = [extent.nbytes for extent in blocks]
         for run in sizing.runs(sizes, share if sum(sizes) > 2 * share else 2 * share):
-            streams.append(Task(None, Stored.blocks, stored, run.start, run.stop))
+            streams.append(Task(None, Stored.blocks, reference(handle), run.start, run.stop))
             lengths.append(sum(blocks[index].rows for index in run))
-    return Partitions(tuple(streams), lengths=tuple(lengths))
+    return Partitions(tuple(streams), lengths=tuple(lengths), nbytes=nbytes)
+
+
+def reference(handle: Any) -> Any:
+    """A kept result as a task's argument. A future already is one; a value from a thread is wrapped."""
+    return handle if isinstance(handle, TaskRef) else DataNode(None, handle)
 
 
 def unique_name(label: str) -> str:

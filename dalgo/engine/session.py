@@ -39,8 +39,13 @@ class Session:
     client: Any = None
 
     @property
+    def where(self) -> Any:
+        """The client whose cluster runs passes, or None for this process's threads."""
+        return self.client or _active_client()
+
+    @property
     def scheduler(self) -> Scheduler:
-        client = self.client or _active_client()
+        client = self.where
         return Cluster(client) if client else Threads(self.memory_limit)
 
 

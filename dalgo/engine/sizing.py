@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 #: Decoded bytes that a kernel or a query sees at once: they stay in the last-level cache.
 BLOCK_BYTES = 8 * 2**20
+#: The most that a task is given to hold at once.
+WHOLE_BYTES = 32 * 2**20
 
 _BLOCK_ROWS = (16_384, 262_144)
 _LARGEST_BLOCK = 32 * 2**20
@@ -24,11 +26,16 @@ def task_share(total_bytes: float) -> float:
     return min(max(total_bytes / _TASKS_WANTED, smallest), largest)
 
 
+def whole_share(total_bytes: float) -> float:
+    """Decoded bytes for a task that needs all of its rows at once, as to sort them."""
+    return min(max(total_bytes / 8, BLOCK_BYTES), WHOLE_BYTES)
+
+
 def runs(sizes: Sequence[float], share: float) -> list[range]:
-    """Cut consecutive pieces into runs, each as near to `share` as it can be. There is at least one."""
+    """Cut consecutive pieces into runs, each as near to `share` as it can be. Only a sole run is empty."""
     cuts, size = [0], 0.0
     for index, piece in enumerate(sizes):
-        if size > 0 and size + piece / 2 > share:
+        if size > 0 and piece > 0 and size + piece / 2 > share:
             cuts.append(index)
             size = 0.0
         size += piece

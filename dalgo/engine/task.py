@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import dask
 
-from dalgo.engine.memory import keep_freed_pages
+from dalgo.engine.memory import keep_freed_pages, resident_bytes
 
 Block = TypeVar("Block")
 
@@ -57,6 +57,11 @@ def _worker() -> Any:
         return sys.modules["distributed"].get_worker()
     except (KeyError, ValueError):
         return None
+
+
+def spare_bytes() -> float:
+    """Memory that no cache or task has a claim on."""
+    return max(0.0, current_host().cache_ceiling - resident_bytes())
 
 
 def temporary_folder() -> str:

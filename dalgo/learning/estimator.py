@@ -11,7 +11,6 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, replace
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -33,8 +32,9 @@ from dalgo.learning.validation import validate
 from dalgo.numerics.arrays import Integers
 from dalgo.numerics.matrix import Matrix
 from dalgo.numerics.randomness import stream
+from dalgo.tables import storage
 from dalgo.tables.blocks import Block
-from dalgo.tables.outputs.destination import require_replaceable
+from dalgo.tables.outputs.destination import Destination
 from dalgo.tables.outputs.publication import Publication
 from dalgo.tables.steps.score import Method, Scorer
 from dalgo.tables.table import Table, table
@@ -311,9 +311,10 @@ class Estimator(Parameterised, _Learned):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as one file, which `dalgo.load` reads."""
         self._require_fitted()
-        require_replaceable(Path(path), False, ())
+        destination = Destination(storage.locate(path), "model")
+        destination.require_replaceable(())
         with Publication() as publication:
-            saving.write(self.saved(), publication.stage(Path(path)))
+            saving.write(self.saved(), publication.stage(destination.location))
             publication.commit()
 
     def saved(self) -> saving.Saved:

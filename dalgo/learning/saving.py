@@ -6,7 +6,6 @@ import math
 import zipfile
 import zlib
 from dataclasses import asdict, fields
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from dalgo.errors import DalgoError, DataError, UsageError
 from dalgo.learning.columns import Columns
 from dalgo.learning.encoding import Encoding
 from dalgo.learning.report import Report
-from dalgo.tables.outputs.publication import flush_to_disk
+from dalgo.tables import storage
 
 FORMAT = "dalgo model"
 VERSION = 1
@@ -32,7 +31,7 @@ class Saved(NamedTuple):
     state: dict[str, Any]
 
 
-def write(model: Saved, path: Path) -> None:
+def write(model: Saved, location: str) -> None:
     """The same model gives the same bytes."""
     members: dict[str, bytes] = {}
     content = {
@@ -45,17 +44,16 @@ def write(model: Saved, path: Path) -> None:
     index = {"format": FORMAT, "version": VERSION} | {
         key: _to_json(value, members) for key, value in content.items()
     }
-    with zipfile.ZipFile(path, "w") as archive:
+    with storage.writing(location) as file, zipfile.ZipFile(file, "w") as archive:
         for name, data in {_INDEX: json.dumps(index, indent=1, allow_nan=False).encode(), **members}.items():
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
-    flush_to_disk(path)
 
 
-def read(path: Path) -> Saved:
-    if not path.is_file():
+def read(path: str) -> Saved:
+    if not storage.exists(path):
         raise UsageError(f"there is no saved model at {path}")
     try:
-        with zipfile.ZipFile(path) as archive:
+        with storage.reading(path) as file, zipfile.ZipFile(io.BytesIO(file.read())) as archive:
             index = json.loads(archive.read(_INDEX))
             if index["format"] != FORMAT:
                 raise ValueError(f"its format is {index['format']!r}")

@@ -67,6 +67,7 @@ def assign(
     rough = np.zeros((groups, width + 1, _GROUP), np.float32)
     _roughen(exact, origin, rough, slack)
 
+    labels: Integers
     if earlier is None:
         labels, distances, seconds = np.empty(rows, np.int32), np.empty(rows), np.empty(rows, np.float32)
         moves = np.empty(0)
@@ -202,7 +203,7 @@ def _rank(score: Any, label: int, best: Any, second: Any, labels: Any) -> tuple[
 
 @kernel
 def _score_tile(tile: Array, rough: Array, rounding: float) -> None:
-    """Write under the tile's columns each row's best label, its lead, the row's norm and its second distance."""
+    """Write under the tile's columns each row's best label, its lead, its norm and second distance."""
     width = rough.shape[1] - 1
     for first in range(0, _TILE, WIDE):
         best = second = splat(np.float32(np.inf), WIDE)

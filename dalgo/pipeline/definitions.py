@@ -13,6 +13,7 @@ from dalgo.learning.validation import validate
 from dalgo.pipeline.document import Document, Keys
 from dalgo.pipeline.parameters import filled_in, with_overrides
 from dalgo.pipeline.spec import FileSpec, ModelSpec, OutputSpec, SourceSpec, TableSpec
+from dalgo.tables import storage
 from dalgo.tables.sql.expression import Scope
 
 Spec = TypeVar("Spec", covariant=True)
@@ -46,7 +47,15 @@ class Definition(Generic[Spec]):
         return placing(self.document, (*self.keys, *keys), f"{self.kind} {self.name}")
 
     def path(self, text: str) -> str:
-        return os.path.abspath(self.document.path.parent / os.path.expanduser(text))
+        return storage.locate(text, self.document.path.parent)
+
+    def references(self) -> Iterator[tuple[Keys, str]]:
+        """The tables that its checks look into, each after where it is named."""
+        for index, check in enumerate(
+            self.spec.checks if isinstance(self.spec, SourceSpec | TableSpec) else ()
+        ):
+            if not isinstance(check, str) and check.references:
+                yield ("checks", index), check.references.table
 
     def uses(self) -> Iterator[tuple[Keys, str, str]]:
         """For each node that it needs: where it is named, whether as a table or a model, and its name."""
@@ -54,6 +63,8 @@ class Definition(Generic[Spec]):
             yield ("from",), "table", self.spec.from_
         for index, step in enumerate(self.spec.steps if isinstance(self.spec, TableSpec) else ()):
             yield from ((("steps", index), kind, name) for kind, name in step.uses())
+        # A table's rows may refer to one another, as to a parent's id.
+        yield from ((keys, "table", name) for keys, name in self.references() if name != self.name)
 
 
 NodeDefinition = Definition[SourceSpec | TableSpec | ModelSpec]

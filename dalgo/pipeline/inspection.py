@@ -12,6 +12,7 @@ from dalgo.pipeline.definitions import Pipeline
 from dalgo.pipeline.plan import Plan
 from dalgo.pipeline.results import RunObserver
 from dalgo.pipeline.runner import Runner
+from dalgo.tables.node import Node, RowForRow
 from dalgo.tables.sources.parquet import ParquetSource
 from dalgo.tables.table import Table, table
 
@@ -34,11 +35,7 @@ def check(path: Path, params: Mapping[str, Any]) -> Checked:
         with node.placing(), plan.pipeline.placing_upstream(node.name):
             if node.kind == "source":
                 source = plan.tables[node.name]
-                text_sources += (
-                    []
-                    if isinstance(getattr(source.node, "parent", source.node), ParquetSource)
-                    else [node.name]
-                )
+                text_sources += [node.name] if _is_text(source.node) else []
                 sample = source.head(SAMPLE_ROWS)
                 if not len(sample):
                     raise DataError("it has no rows")
@@ -54,12 +51,18 @@ def check(path: Path, params: Mapping[str, Any]) -> Checked:
         f"{name}: types come from the start of each file, and later rows may change them"
         for name in text_sources
     ]
-    if plan.checks:
+    if plan.metric_checks:
         not_checked.append(
-            f"{', '.join(plan.checks)}: nulls, labels, convergence and checks on metrics need a fit"
+            f"{', '.join(plan.metric_checks)}: nulls, labels, convergence and checks on metrics need a fit"
         )
+    if checked := [node.name for node in plan.nodes if node.kind != "model" and node.spec.checks]:
+        not_checked.append(f"{', '.join(checked)}: whether the checks hold")
     not_checked.append(f"values past the first {SAMPLE_ROWS:,} rows of each source")
     return Checked(plan, not_checked)
+
+
+def _is_text(node: Node) -> bool:
+    return _is_text(node.parent) if isinstance(node, RowForRow) else not isinstance(node, ParquetSource)
 
 
 def preview(path: Path, name: str, params: Mapping[str, Any], rows: int, observer: RunObserver) -> pa.Table:
@@ -71,6 +74,6 @@ def preview(path: Path, name: str, params: Mapping[str, Any], rows: int, observe
         plan = Plan(pipeline, only=node.name)
         if "." in name and node.name in plan.models:
             plan.model(node.name).table_schema(name.partition(".")[2])
-        Runner(plan, observer).compute()
+        Runner(plan, observer).compute(enforce=False)
         with node.placing(), pipeline.placing_upstream(node.name):
             return plan.table(name).head(rows)

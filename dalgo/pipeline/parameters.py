@@ -44,7 +44,7 @@ def _kind(value: Any) -> str | None:
 
 def filled_in(value: Any, params: Mapping[str, Any], keys: Keys = ()) -> Any:
     """Replace each `$name` that is a whole value, or part of a path. SQL is left alone."""
-    if _is_left_alone(keys):
+    if _is_left_alone(keys, value):
         return value
     if isinstance(value, dict):
         return {key: filled_in(item, params, (*keys, key)) for key, item in value.items()}
@@ -67,10 +67,12 @@ def filled_in(value: Any, params: Mapping[str, Any], keys: Keys = ()) -> Any:
     return look_up(whole) if whole else value
 
 
-def _is_left_alone(keys: Keys) -> bool:
+def _is_left_alone(keys: Keys, value: Any) -> bool:
     if keys[:1] in (("params",), ("include",)):
         return True
-    return keys[2:3] == ("checks",) or (keys[2:3] == ("steps",) and holds_sql(keys[4:]))
+    if keys[2:3] == ("checks",):
+        return keys[4:] == ("sql",) or (len(keys) == 4 and isinstance(value, str))
+    return keys[2:3] == ("steps",) and holds_sql(keys[4:])
 
 
 def _is_path(keys: Keys) -> bool:

@@ -1,7 +1,7 @@
 """From definitions to lazy tables and outlined models. It finds mistakes, and writes nothing."""
 
 import time
-from pathlib import Path
+from collections import Counter
 
 import pyarrow as pa
 
@@ -9,9 +9,11 @@ from dalgo.algorithms.catalogue import find_algorithm, load
 from dalgo.errors import UsageError
 from dalgo.learning.checks import MetricChecks
 from dalgo.learning.estimator import Estimator
+from dalgo.pipeline.checks import TableChecks
 from dalgo.pipeline.definitions import Definition, NodeDefinition, Pipeline
 from dalgo.pipeline.spec import ModelSpec, OutputSpec, SourceSpec, TableSpec
-from dalgo.tables.outputs.destination import Destination, require_replaceable
+from dalgo.tables import storage
+from dalgo.tables.outputs.destination import Destination
 from dalgo.tables.sources.text_options import TextOptions
 from dalgo.tables.table import Table, flatten, read_source, table
 
@@ -28,14 +30,19 @@ class Plan:
         self.nodes = [pipeline.nodes[name] for name in (pipeline.lineage(only) if only else pipeline.nodes)]
         self.tables: dict[str, Table] = {}
         self.models: dict[str, Estimator] = {}
-        self.checks: dict[str, MetricChecks] = {}
+        self.metric_checks: dict[str, MetricChecks] = {}
+        self.table_checks: dict[str, TableChecks] = {}
+        #: How often each table is read by other nodes and by outputs.
+        self.readers = Counter(
+            [*(name for node in self.nodes for *_, name in node.uses()), *(() if only else pipeline.outputs)]
+        )
         self.destinations: dict[str, Destination] = {}
         #: The time that opening each source took.
         self.seconds: dict[str, float] = {}
         #: For each node or output that cannot be checked before a model is fitted, the reason.
         self.unchecked: dict[str, str] = {}
         self._sampled = sampled
-        self._inputs = {str(document.path) for document in pipeline.documents}
+        self._inputs = {storage.locate(document.path) for document in pipeline.documents}
 
         for node in self.nodes:
             started = time.perf_counter()
@@ -51,18 +58,27 @@ class Plan:
     def build(self, node: NodeDefinition) -> None:
         """Make the node from the present state of those that it needs."""
         with node.placing():
+            if isinstance(node.spec, ModelSpec):
+                self.models[node.name] = self._model(node, node.spec)
+                return
             if isinstance(node.spec, SourceSpec):
-                self.tables[node.name] = self._source(node, node.spec)
-                self._inputs |= self.tables[node.name].inputs
-            elif isinstance(node.spec, TableSpec):
+                rows = self._source(node, node.spec)
+                self._inputs |= rows.inputs
+            else:
                 with node.placing("from"):
                     rows = self.table(node.spec.from_)
                 for index, step in enumerate(node.spec.steps):
                     with node.placing("steps", index):
-                        rows = step.apply(rows, self)
-                self.tables[node.name] = rows
-            else:
-                self.models[node.name] = self._model(node, node.spec)
+                        rows = step.apply(rows, self, node.document.path.parent.absolute())
+            is_shared = self.readers[node.name] + bool(node.spec.checks) > 1
+            self.tables[node.name] = rows.cache() if is_shared and rows.node.worth_keeping else rows
+            self.plan_checks(node, node.spec)
+
+    def plan_checks(self, node: NodeDefinition, spec: SourceSpec | TableSpec) -> None:
+        checks = self.table_checks[node.name] = TableChecks(self.tables[node.name])
+        for index, check in enumerate(spec.checks):
+            with node.placing("checks", index):
+                checks.add(index, check, self)
 
     def table(self, name: str) -> Table:
         owner, _, result = name.partition(".")
@@ -108,30 +124,28 @@ class Plan:
             model = algorithm.from_params(
                 spec.params | ({} if spec.seed is None else {"random_state": spec.seed})
             )
-        self.checks[node.name] = MetricChecks.over(algorithm.metrics, spec.checks, self.pipeline.scope)
+        self.metric_checks[node.name] = MetricChecks.over(algorithm.metrics, spec.checks, self.pipeline.scope)
         with node.placing("from"):
             rows = self.table(spec.from_ or "")
         return model.outline(rows.schema, spec)
 
     def _plan_output(self, output: Definition[OutputSpec]) -> None:
-        spec, path = output.spec, Path(output.path(output.spec.path))
+        spec, location = output.spec, output.path(output.spec.path)
         if output.name in self.pipeline.nodes and self.pipeline.nodes[output.name].kind == "model":
-            if spec.format or spec.partition_by or path.suffix.lower() in (".csv", ".parquet"):
+            if spec.format or spec.partition_by or location.lower().endswith((".csv", ".parquet")):
                 raise UsageError(
                     f"a model is saved as one file, such as {output.name}.dalgo; "
                     f"to write one of its tables, name it, as in {output.name}.metrics"
                 )
-            destination = Destination(path, "model", False, ())
+            destination = Destination(location, "model")
         else:
-            destination = Destination.at(path, spec.format, flatten(spec.partition_by))
+            destination = Destination.at(location, spec.format, flatten(spec.partition_by))
             try:
                 destination.require_fits(self.table(output.name).schema)
             except _NotKnownYet as reason:
                 self.unchecked[f"output {output.name}"] = str(reason)
-        require_replaceable(path, destination.is_folder, self._inputs)
+        destination.require_replaceable(self._inputs)
         for name, other in self.destinations.items():
-            if path.resolve().is_relative_to(other.path.resolve()) or other.path.resolve().is_relative_to(
-                path.resolve()
-            ):
-                raise UsageError(f"{path} overlaps the output {name}, at {other.path}")
+            if destination.overlaps(other):
+                raise UsageError(f"{location} overlaps the output {name}, at {other.location}")
         self.destinations[output.name] = destination

@@ -2,11 +2,10 @@
 
 import math
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from dalgo.engine.session import Observer
-from dalgo.errors import counted
+from dalgo.errors import counted, without_secrets
 from dalgo.learning.estimator import Estimator
 
 
@@ -23,7 +22,7 @@ class NodeResult:
 
 
 class Published(NamedTuple):
-    path: Path
+    path: str
     rows: int | None  # None for a model
 
 
@@ -48,7 +47,8 @@ class RunResult:
             "seconds": round(self.seconds, 3),
             "nodes": {name: described(node) for name, node in self.nodes.items()},
             "outputs": {
-                name: {"path": str(each.path), "rows": each.rows} for name, each in self.outputs.items()
+                name: {"path": without_secrets(each.path), "rows": each.rows}
+                for name, each in self.outputs.items()
             },
         }
 

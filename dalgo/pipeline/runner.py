@@ -11,7 +11,7 @@ from urllib.parse import quote
 from filelock import FileLock, Timeout
 
 from dalgo.engine.session import session
-from dalgo.errors import DalgoError, DataError
+from dalgo.errors import CheckError, DalgoError, DataError
 from dalgo.learning import saving
 from dalgo.learning.inputs import Input
 from dalgo.pipeline.definitions import Definition, NodeDefinition, Pipeline
@@ -64,8 +64,8 @@ class Runner:
             node.name: NodeResult(node.kind, seconds=plan.seconds[node.name]) for node in plan.nodes
         }
 
-    def compute(self) -> None:
-        """Fit each model, and rebuild the tables that use it."""
+    def compute(self, *, enforce: bool = True) -> None:
+        """Fit each model, rebuild the tables that use it, and `enforce` the checks of both."""
         for node in self.plan.nodes:
             is_fitted = isinstance(node.spec, ModelSpec) and node.spec.load is None
             with self._working(node.name, "fitting" if is_fitted else "", node):
@@ -75,19 +75,24 @@ class Runner:
                 elif node.kind == "table" or is_fitted:
                     self.plan.build(node)
                 if isinstance(node.spec, ModelSpec):
-                    self._fit(node, node.spec)
+                    self._fit(node, node.spec, enforce)
+            if enforce and node.kind != "model" and node.spec.checks:
+                with self._working(node.name, "checking", node):
+                    self._check(node)
 
     def stage(self, output: Definition[OutputSpec], publication: Publication) -> Published:
         destination = self.plan.destinations[output.name]
         with self._working(
-            self.plan.pipeline.node_of(output.name), f"writing {destination.path.name}", output
+            self.plan.pipeline.node_of(output.name),
+            f"writing {os.path.basename(destination.location)}",
+            output,
         ):
             if destination.format == "model":
-                saving.write(self.plan.model(output.name).saved(), publication.stage(destination.path))
-                return Published(destination.path, None)
+                saving.write(self.plan.model(output.name).saved(), publication.stage(destination.location))
+                return Published(destination.location, None)
             rows = self.plan.table(output.name)
             destination.require_fits(rows.schema)
-            return Published(destination.path, destination.write(rows.node, publication))
+            return Published(destination.location, destination.write(rows.node, publication))
 
     def count_rows(self) -> None:
         """Most counts are known by now, from footers, fits and writes."""
@@ -96,7 +101,7 @@ class Runner:
                 with self._working(node.name, "", node):
                     self._result.nodes[node.name].rows = self.plan.tables[node.name].count()
 
-    def _fit(self, node: NodeDefinition, spec: ModelSpec) -> None:
+    def _fit(self, node: NodeDefinition, spec: ModelSpec, enforce: bool) -> None:
         model, result = self.plan.models[node.name], self._result.nodes[node.name]
         if spec.from_ is None:
             self._result.models[node.name] = model
@@ -106,7 +111,14 @@ class Runner:
         report = model.report_
         result.rows, result.passes, result.metrics = report.training_rows, report.passes, report.metrics
         result.notes += report.remarks()
-        self.plan.checks[node.name].enforce(report.metrics)
+        if enforce:
+            self.plan.metric_checks[node.name].enforce(report.metrics)
+
+    def _check(self, node: NodeDefinition) -> None:
+        failures = self.plan.table_checks[node.name].failures()
+        self._result.nodes[node.name].notes += [each.message for each in failures if each.warns]
+        if fatal := [each for each in failures if not each.warns]:
+            raise CheckError("\n  ".join(each.message for each in fatal), about=("checks", fatal[0].position))
 
     @contextmanager
     def _working(self, name: str, action: str, definition: Definition[Any]) -> Iterator[None]:

@@ -7,15 +7,20 @@ from pydantic import Field, model_validator
 from dalgo.errors import UsageError
 from dalgo.learning.options import FitOptions
 from dalgo.learning.validation import Settings
+from dalgo.pipeline.checks import Check
 from dalgo.pipeline.steps import Names, Step
 
-_Path = Annotated[str, Field(description="Relative to this file.")]
+
+class _Checked(Settings):
+    checks: Annotated[
+        list[str | Check], Field(description="All must hold before anything is published.")
+    ] = []
 
 
-class SourceSpec(Settings):
-    path: Annotated[str, Field(description="A file, a folder or a pattern, relative to this file.")]
+class SourceSpec(_Checked):
+    path: Annotated[str, Field(description="A file, a folder or a pattern, relative to this file, or a URL.")]
     format: Annotated[
-        Literal["parquet", "csv", "tsv", "jsonl"] | None,
+        Literal["parquet", "csv", "tsv", "jsonl", "delta"] | None,
         Field(description="By default, from the files' names."),
     ] = None
     types: Annotated[dict[str, str], Field(description="From columns to their types.")] = {}
@@ -33,7 +38,7 @@ class SourceSpec(Settings):
     date_format: Annotated[str | None, Field(description="Such as %d/%m/%Y.")] = None
 
 
-class TableSpec(Settings):
+class TableSpec(_Checked):
     from_: Annotated[str, Field(alias="from", description="A source, a table or a model's result table.")]
     steps: list[Step] = []
 
@@ -70,10 +75,10 @@ class ModelSpec(FitOptions):
 
 
 class OutputSpec(Settings):
-    path: _Path
-    format: Annotated[Literal["parquet", "csv"] | None, Field(description="By default, from the path.")] = (
-        None
-    )
+    path: Annotated[str, Field(description="Relative to this file, or a URL.")]
+    format: Annotated[
+        Literal["parquet", "csv", "delta"] | None, Field(description="By default, from the path.")
+    ] = None
     partition_by: Annotated[Names, Field(description="Columns whose values name subfolders.")] = []
 
 

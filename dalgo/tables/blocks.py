@@ -11,7 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dalgo.engine import sizing
 from dalgo.engine.sizing import BLOCK_BYTES
+from dalgo.numerics.arrays import Array
 
 Block: TypeAlias = pa.RecordBatch
 
@@ -81,6 +83,26 @@ def resized(blocks: Iterable[Block], rows: int, schema: pa.Schema) -> Iterator[B
         yield from bounded(concatenate(waiting))
     elif not any_given:
         yield empty_block(schema)
+
+
+def batched(blocks: Iterable[Block], nbytes: float) -> Iterator[list[Block]]:
+    """Consecutive blocks in lists of about that size; at least one."""
+    batch: list[Block] = []
+    size = 0
+    for block in blocks:
+        if size >= nbytes:
+            yield batch
+            batch, size = [], 0
+        batch.append(block)
+        size += block.nbytes
+    yield batch
+
+
+def taken(block: Block, rows: Array) -> Iterator[Block]:
+    """Those rows, in blocks of the usual size; at least one."""
+    step = sizing.block_rows(block.nbytes / max(len(block), 1))
+    for start in range(0, max(len(rows), 1), step):
+        yield block.take(rows[start : start + step])
 
 
 def bounded(block: Block) -> Iterator[Block]:

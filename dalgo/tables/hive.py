@@ -1,5 +1,6 @@
 """Hive partitioning: a column's value in the name of a folder, as `key=value`."""
 
+import base64
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -20,6 +21,15 @@ _INFERRED = (
 )
 
 
+def encode_schema(schema: pa.Schema) -> str:
+    """As text. Folders' names have no types, so a writer keeps the whole table's schema beside the rows."""
+    return base64.b64encode(schema.serialize()).decode()
+
+
+def decode_schema(text: str) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))
+
+
 def folder_name(key: str, value: str | None) -> str:
     text = _NULL if value is None else quote(value, safe="")
     if value == _NULL:
@@ -36,12 +46,12 @@ def partition_columns(
     folders: Sequence[Sequence[str]], types: Mapping[str, pa.DataType]
 ) -> dict[str, pa.Array]:
     """For each key, its value for each file. Keys not in `types` are typed by their values."""
-    pairs = [dict(_pair(name) for name in names if "=" in name[1:]) for names in folders]
+    pairs = [dict(key_and_value(name) for name in names if "=" in name[1:]) for names in folders]
     keys = dict.fromkeys(key for each in pairs for key in each)
     return {key: _typed(key, [each.get(key) for each in pairs], types.get(key)) for key in keys}
 
 
-def _pair(folder: str) -> tuple[str, str | None]:
+def key_and_value(folder: str) -> tuple[str, str | None]:
     key, value = folder.split("=", 1)
     return unquote(key), None if value == _NULL else unquote(value)
 

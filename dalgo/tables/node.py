@@ -15,6 +15,8 @@ from dalgo.tables.types import fixed_bytes
 class Node(ABC):
     schema: pa.Schema
     _rows: int | None = None
+    #: Whether a second read would cost much more than reading stored blocks, or give other rows.
+    worth_keeping = False
 
     @abstractmethod
     def read(self, columns: Sequence[str], hints: Sequence[Hint] = ()) -> Partitions[Block]:
@@ -45,13 +47,22 @@ class Node(ABC):
 class RowForRow(Node):
     """A step that gives one row for each of its parent's."""
 
-    parent: Node
+    def __init__(self, parent: Node) -> None:
+        self.parent, self.worth_keeping = parent, parent.worth_keeping
 
     def count(self) -> int:
         return self.parent.count()
 
     def counted(self, rows: int) -> None:
         self.parent.counted(rows)
+
+
+def unused_name(stem: str, *schemas: pa.Schema) -> str:
+    """For working columns: no column of the user's starts with it, in any case."""
+    taken = {name.lower() for schema in schemas for name in schema.names}
+    while any(name.startswith(stem) for name in taken):
+        stem = "_" + stem
+    return stem
 
 
 def require_columns(schema: pa.Schema, columns: Iterable[str]) -> None:

@@ -45,6 +45,9 @@ _DECIMAL = re.compile(r"decimal\(\s*(\d+)\s*,\s*(\d+)\s*\)")
 
 def parse_type(name: str) -> ColumnType:
     key = str(name).strip().lower()
+    if key.startswith("list of "):
+        item = parse_type(key.removeprefix("list of "))
+        return ColumnType(pa.list_(item.arrow), f"{item.sql}[]")
     if match := _DECIMAL.fullmatch(key):
         digits, places = map(int, match.groups())
         if not (1 <= digits <= 38 and places <= digits):
@@ -69,6 +72,8 @@ def type_name(arrow: pa.DataType) -> str:
 
 def plain_type(arrow: pa.DataType) -> pa.DataType:
     """The type with its choice of storage taken away, so that equal data has equal types."""
+    if arrow.id in _ALREADY_PLAIN:
+        return arrow
     if pa.types.is_dictionary(arrow):
         return plain_type(arrow.value_type)
     if pa.types.is_large_string(arrow) or pa.types.is_string_view(arrow):

@@ -70,15 +70,15 @@ def test_an_empty_source_is_an_error_and_the_last_output_stays(project, cli):
 
 def test_a_run_cut_off_between_two_swaps_is_completed_by_the_next(project, monkeypatch):
     dalgo.run("p.yaml")
-    swap_in, swaps = publication._swap_in, []
+    swap_in, swaps = publication.swap_in, []
 
-    def dying(swap):
+    def dying(*paths):
         if swaps:
             raise OSError("cut off")
-        swaps.append(swap_in(swap))
+        swaps.append(swap_in(*paths))
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="cut off"):
-        patch.setattr(publication, "_swap_in", dying)
+        patch.setattr(publication, "swap_in", dying)
         dalgo.run("p.yaml", {"k": 5})
     assert len(pd.read_csv("out/centers.csv")) == 2
     with pytest.raises(dalgo.DataError):

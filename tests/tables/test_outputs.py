@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import dalgo
-from dalgo.tables.outputs import parquet, publication
+from dalgo.tables.outputs import parquet, swapping
 from tests.helpers import oracle, snapshot, write_files
 
 ROWS = pa.table(
@@ -90,7 +90,7 @@ def test_csv_does_not_turn_text_into_a_formula(tmp_path):
 @pytest.mark.parametrize("can_exchange", [True, False])
 def test_a_rerun_leaves_exactly_its_own_rows(tmp_path, monkeypatch, can_exchange):
     if not can_exchange:
-        monkeypatch.setattr(publication, "_exchange", lambda *_: False)
+        monkeypatch.setattr(swapping, "_exchange", lambda *_: False)
     table = dalgo.table(ROWS)
     table.write(tmp_path / "out", partition_by="id")
     (tmp_path / "out").chmod(0o700)

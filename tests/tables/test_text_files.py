@@ -106,7 +106,7 @@ def test_options_settle_it(read):
         "n": [1, None],
     }
     assert read("a,b\nc,d\nNA,1\n", skip=1, nulls=[]) == {"c": ["NA"], "d": [1]}
-    assert read("s\nЖбдл\n".encode("cp1251"), encoding="cp1251") == {"s": ["Жбдл"]}
+    assert read("s\nЖдли\n".encode("cp1251"), encoding="cp1251") == {"s": ["Ждли"]}
     types = {"a": "text", "b": "integer", "c": "decimal(20, 2)"}
     assert read("a;b;c\n1;007;12345678901234567,89\n", types=types) == {
         "a": ["1"],

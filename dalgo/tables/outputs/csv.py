@@ -3,7 +3,6 @@
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +10,9 @@ import pyarrow.compute as pc
 
 from dalgo.engine.task import until_stopped
 from dalgo.errors import UsageError
+from dalgo.tables import storage
 from dalgo.tables.blocks import Block, decoded
 from dalgo.tables.node import Node
-from dalgo.tables.outputs.publication import flush_to_disk
 from dalgo.tables.sources.text_options import NULL_MARKERS
 from dalgo.tables.types import is_number, type_name
 
@@ -33,24 +32,20 @@ def require_writable(schema: pa.Schema) -> None:
             )
 
 
-def write_file(node: Node, path: Path) -> int:
-    """Tasks format their rows into pieces beside `path`, which are then joined in order."""
-    header = _lines([pa.array([name]) for name in node.schema.names])
-    pieces = node.read(node.schema.names).map_streams(_write_piece, str(path), bytes(header)).collect("write")
-    os.rename(pieces[0][0], path)
-    with open(path, "ab") as whole:
-        for piece, _ in pieces[1:]:
-            with open(piece, "rb") as part:
+def write_file(node: Node, location: str) -> int:
+    """Tasks format their rows into pieces beside the file, which are then joined in order."""
+    pieces = node.read(node.schema.names).map_streams(_write_piece, location).collect("write")
+    with storage.writing(location) as whole:
+        whole.write(_lines([pa.array([name]) for name in node.schema.names]))
+        for piece, _ in pieces:
+            with storage.reading(piece) as part:
                 shutil.copyfileobj(part, whole, 2**22)
-            os.remove(piece)
-    flush_to_disk(path)
     return sum(rows for _, rows in pieces)
 
 
-def _write_piece(blocks: Iterable[Block], index: int, path: str, header: bytes) -> Iterator[tuple[str, int]]:
-    piece, rows = f"{path}-{index}-{os.urandom(6).hex()}", 0
-    with open(piece, "wb") as file:
-        file.write(header if index == 0 else b"")
+def _write_piece(blocks: Iterable[Block], index: int, location: str) -> Iterator[tuple[str, int]]:
+    piece, rows = f"{location}-{index}-{os.urandom(6).hex()}", 0
+    with storage.writing(piece, durable=False) as file:
         for block in until_stopped(blocks):
             if len(block):
                 file.write(_lines(block.columns))

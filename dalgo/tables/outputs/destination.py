@@ -8,89 +8,130 @@ from pathlib import Path
 import pyarrow as pa
 
 from dalgo.errors import UsageError, unknown_name
+from dalgo.tables import storage
+from dalgo.tables.delta import is_ours, is_table
 from dalgo.tables.node import Node
-from dalgo.tables.outputs import csv, parquet
+from dalgo.tables.outputs import csv, delta, parquet
 from dalgo.tables.outputs.publication import Publication
 from dalgo.tables.sources.files import is_pattern, would_match
 
-FORMATS = ("parquet", "csv")
+FORMATS = ("parquet", "csv", "delta")
 
 _LITTER = (".DS_Store", "Thumbs.db")
+_UNWRITTEN = (".tsv", ".json", ".jsonl", ".gz", ".xlsx", ".zip")
 
 
 @dataclass(frozen=True)
 class Destination:
-    path: Path
-    format: str
-    is_folder: bool
-    partition_by: tuple[str, ...]
+    location: str
+    format: str  # one of FORMATS, or `model`
+    is_folder: bool = False
+    partition_by: tuple[str, ...] = ()
 
     @staticmethod
-    def at(
-        path: str | os.PathLike[str], format: str | None = None, partition_by: Sequence[str] = ()
-    ) -> "Destination":
-        """A path that ends in `.parquet` or `.csv` is one file, and any other is a Parquet folder."""
-        suffix = Path(path).suffix.lower().removeprefix(".")
+    def at(location: str, format: str | None = None, partition_by: Sequence[str] = ()) -> "Destination":
+        """`.parquet` and `.csv` name one file. Anything else is a folder, or at a URL a Delta table."""
+        suffix = os.path.splitext(location)[1].lower()
+        single = suffix[1:] if suffix in (".parquet", ".csv") else None
         if format is not None and format not in FORMATS:
             raise unknown_name("output format", format, FORMATS)
-        if suffix in FORMATS and format not in (None, suffix):
-            raise UsageError(f"the path ends in .{suffix}, but the format is {format}", about=("format",))
-        format = format or (suffix if suffix in FORMATS else "parquet")
-        is_folder = suffix not in FORMATS and format != "csv"
+        if single and format not in (None, single):
+            raise UsageError(f"the path ends in {suffix}, but the format is {format}", about=("format",))
+        if suffix in _UNWRITTEN and format is None:
+            raise UsageError(
+                f"dalgo does not write {suffix} files; end the path in .csv or .parquet, or name a folder"
+            )
+        format = format or single or ("delta" if storage.is_url(location) else "parquet")
+        is_folder = not single and format != "csv"
         if partition_by and not is_folder:
             raise UsageError(
-                f"`partition_by` needs a folder, but {path} is one file", about=("partition_by",)
+                f"`partition_by` needs a folder, but {location} is one file", about=("partition_by",)
             )
-        return Destination(Path(path).absolute(), format, is_folder, tuple(partition_by))
+        if is_folder and format == "parquet" and storage.is_url(location):
+            raise UsageError(
+                "a folder at a URL cannot be replaced in one step; use `format: delta`", about=("format",)
+            )
+        return Destination(location, format, is_folder, tuple(partition_by))
 
     def require_fits(self, schema: pa.Schema) -> None:
         if self.format == "csv":
             csv.require_writable(schema)
-        else:
-            parquet.require_writable(schema, self.partition_by)
+            return
+        parquet.require_writable(schema, self.partition_by)
+        if self.format == "delta":
+            delta.require_writable(schema)
 
     def write(self, node: Node, publication: Publication) -> int:
         """Stage the table, and give the number of its rows."""
-        staged = publication.stage(self.path)
-        if self.is_folder:
-            rows = parquet.write_folder(node, staged, self.partition_by)
+        if self.format == "delta":
+            rows = delta.write_table(node, storage.real(self.location), self.partition_by, publication)
+        elif self.is_folder:
+            rows = parquet.write_folder(node, publication.stage(self.location), self.partition_by)
         else:
-            rows = (csv if self.format == "csv" else parquet).write_file(node, staged)
+            rows = (csv if self.format == "csv" else parquet).write_file(
+                node, publication.stage(self.location)
+            )
         node.counted(rows)
         return rows
 
+    def overlaps(self, other: "Destination") -> bool:
+        mine, theirs = storage.real(self.location), storage.real(other.location)
+        return storage.is_within(mine, theirs) or storage.is_within(theirs, mine)
 
-def require_replaceable(path: Path, is_folder: bool, inputs: Iterable[str | Path]) -> None:
-    """Refuse a target whose replacement would lose anything but an earlier output.
+    def require_replaceable(self, inputs: Iterable[str]) -> None:
+        """Refuse a target whose replacement would lose anything but an earlier output.
 
-    `inputs` are the files, folders and patterns that the run reads.
-    """
-    target = path.resolve()
-    for each in inputs:
-        if is_pattern(str(each)):
-            if would_match(str(each), target / f"part-00000{parquet.PART_SUFFIX}" if is_folder else target):
-                raise UsageError(f"the output {path} matches the input {each}, which would then read it")
-            continue
-        source = Path(each).resolve()
-        if source == target or (target.is_file() and source.is_file() and target.samefile(source)):
-            raise UsageError(f"the output {path} is also an input")
-        if source.is_relative_to(target):
-            raise UsageError(f"the output {path} holds the input {each}")
-        if target.is_relative_to(source):
-            raise UsageError(f"the output {path} lies inside the input {each}, which would then read it")
-    blocker = next((parent for parent in target.parents if parent.exists()), None)
-    if blocker is not None and not blocker.is_dir():
-        raise UsageError(f"the output {path} cannot be made, since {blocker} is a file")
-    if target.exists() and not (target.is_dir() if is_folder else target.is_file()):
-        raise UsageError(
-            f"the output {path} is to be a {'folder' if is_folder else 'file'}, but something else is there"
-        )
-    for folder, subfolders, files in os.walk(target):
-        foreign = [name for name in files if not name.endswith(parquet.PART_SUFFIX) and name not in _LITTER]
-        foreign += [name for name in subfolders if "=" not in name or Path(folder, name).is_symlink()]
-        if foreign:
+        `inputs` are the files, folders and patterns that the run reads.
+        """
+        target = storage.real(self.location)
+        for each in sorted(inputs):
+            if relation := self._relation(target, each):
+                raise UsageError(f"the output {self.location} {relation}")
+        if not storage.is_url(target):
+            self._require_right_kind(Path(target))
+        if self.is_folder and (foreign := self._foreign(target)):
             raise UsageError(
-                f"the output {path} holds {Path(folder, foreign[0]).relative_to(target)}, "
-                "which dalgo did not "
-                f"write; an output is replaced whole, so move that or choose another folder"
+                f"the output {self.location} holds {foreign}, which dalgo did not write in this format; "
+                f"an output is replaced whole, so move that or choose another folder"
             )
+
+    def _relation(self, target: str, source: str) -> str | None:
+        if is_pattern(source):
+            file = f"{target}/part-00000{parquet.PART_SUFFIX}" if self.is_folder else target
+            return (
+                f"matches the input {source}, which would then read it" if would_match(source, file) else None
+            )
+        real = storage.real(source)
+        if real == target or (
+            os.path.isfile(target) and os.path.isfile(real) and os.path.samefile(real, target)
+        ):
+            return "is also an input"
+        if storage.is_within(real, target):
+            return f"holds the input {source}"
+        return (
+            f"lies inside the input {source}, which would then read it"
+            if storage.is_within(target, real)
+            else None
+        )
+
+    def _require_right_kind(self, target: Path) -> None:
+        blocker = next((parent for parent in target.parents if parent.exists()), None)
+        if blocker is not None and not blocker.is_dir():
+            raise UsageError(f"the output {self.location} cannot be made, since {blocker} is a file")
+        if target.exists() and not (target.is_dir() if self.is_folder else target.is_file()):
+            kind = "folder" if self.is_folder else "file"
+            raise UsageError(f"the output {self.location} is to be a {kind}, but something else is there")
+
+    def _foreign(self, target: str) -> str | None:
+        if self.format == "delta":
+            if is_table(target):
+                return None if is_ours(target) else "a Delta table"
+            return next((name for name in storage.children(target) if not name.startswith(".")), None)
+        for folder, subfolders, files in os.walk(target):
+            foreign = [
+                name for name in files if not name.endswith(parquet.PART_SUFFIX) and name not in _LITTER
+            ]
+            foreign += [name for name in subfolders if "=" not in name or Path(folder, name).is_symlink()]
+            if foreign:
+                return os.path.relpath(os.path.join(folder, foreign[0]), target)
+        return None

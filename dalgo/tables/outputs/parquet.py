@@ -7,10 +7,10 @@ go to a scratch file, unencoded, and a second pass gathers neighbouring scraps i
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Sized
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -23,10 +23,10 @@ from dalgo.engine.memory import TASK_BYTES
 from dalgo.engine.partitions import Partitions
 from dalgo.engine.task import until_stopped
 from dalgo.errors import DataError, UsageError
-from dalgo.tables.blocks import Block, decoded, decoded_block, empty_block, only
+from dalgo.tables import storage
+from dalgo.tables.blocks import Block, batched, decoded, decoded_block, empty_block, only
 from dalgo.tables.hive import folder_name
 from dalgo.tables.node import Node, require_columns, require_distinct
-from dalgo.tables.outputs.publication import flush_to_disk
 from dalgo.tables.sources.footer import layout_metadata
 from dalgo.tables.types import type_name
 
@@ -71,23 +71,22 @@ def require_writable(schema: pa.Schema, partition_by: Sequence[str]) -> None:
             )
 
 
-def write_file(node: Node, path: Path) -> int:
-    (part,) = write_parts(node, (), path.parent, one_file=True)
-    os.rename(part.path, path)
+def write_file(node: Node, location: str) -> int:
+    (part,) = write_parts(node, (), os.path.dirname(location), one_file=True)
+    storage.move(part.path, location)
     return part.rows
 
 
-def write_folder(node: Node, path: Path, partition_by: Sequence[str]) -> int:
-    parts = write_parts(node, partition_by, path.parent)
+def write_folder(node: Node, location: str, partition_by: Sequence[str]) -> int:
+    parts = write_parts(node, partition_by, os.path.dirname(location))
     for folder, together in groupby(parts, key=lambda part: part.folder):
-        (path / folder).mkdir(parents=True, exist_ok=True)
         for number, part in enumerate(together):
-            os.rename(part.path, path / folder / f"part-{number:05}{PART_SUFFIX}")
+            storage.move(part.path, os.path.join(location, folder, f"part-{number:05}{PART_SUFFIX}"))
     return sum(part.rows for part in parts)
 
 
 def write_parts(
-    node: Node, partition_by: Sequence[str], scratch: Path, *, one_file: bool = False
+    node: Node, partition_by: Sequence[str], scratch: str, *, one_file: bool = False
 ) -> list[Part]:
     """Files in `scratch`, grouped by folder and in the rows' order; at least one.
 
@@ -98,9 +97,7 @@ def write_parts(
     blocks = node.read(node.schema.names)
     # Zero: the one task encodes all. Infinity: all is scraps, since only one writer can make a file.
     enough = _ROW_GROUP if not one_file else 0 if len(blocks) == 1 else np.inf
-    spread = blocks.map_streams(_spread, stored, list(partition_by), str(scratch), enough).needing(
-        _WRITER_BYTES
-    )
+    spread = blocks.map_streams(_spread, stored, list(partition_by), scratch, enough).needing(_WRITER_BYTES)
     parts = sorted(spread.collect("write"), key=lambda part: part.folder)
     _require_few({part.folder for part in parts}, partition_by)
 
@@ -116,13 +113,15 @@ def write_parts(
         return [entry for entry in plan if isinstance(entry, Part)]
     sizes = [sum(part.nbytes for part in job) for job in jobs]
     tasks = sizing.runs(sizes, sizing.task_share(sum(sizes)))
-    readers = (partial(_gather, jobs[task.start : task.stop], stored, str(scratch)) for task in tasks)
+    readers = (partial(_gather, jobs[task.start : task.stop], stored, scratch) for task in tasks)
     gathered = iter(Partitions.from_readers(readers, TASK_BYTES + _WRITER_BYTES).collect("gather"))
     return [entry if isinstance(entry, Part) else next(gathered) for entry in plan or jobs]
 
 
 class _File:
-    def __init__(self, folder: str, schema: pa.Schema, scratch: str) -> None:
+    def __init__(self, folder: str, schema: pa.Schema, scratch: str, task: ExitStack) -> None:
+        """`task` closes the file if it is never finished."""
+        self._open = task.enter_context(ExitStack())
         self.part = Part(folder, _scratch_name(scratch), 0, 0)
         self._schema = schema
         self._writer: pq.ParquetWriter | None = None
@@ -131,16 +130,15 @@ class _File:
         rows = pa.Table.from_batches(blocks, self._schema)
         if self._writer is None:
             dictionary = _worth_a_dictionary(rows)
-            self._writer = pq.ParquetWriter(
-                self.part.path, self._schema, use_dictionary=dictionary, write_page_checksum=True
+            sink = self._open.enter_context(storage.writing(self.part.path))
+            self._writer = self._open.enter_context(
+                pq.ParquetWriter(sink, self._schema, use_dictionary=dictionary, write_page_checksum=True)
             )
         self._writer.write_table(rows)
         self.part = self.part._replace(rows=self.part.rows + len(rows), nbytes=self.part.nbytes + rows.nbytes)
 
     def finish(self) -> Part:
-        assert self._writer is not None
-        self._writer.close()
-        flush_to_disk(self.part.path)
+        self._open.close()
         return self.part
 
 
@@ -162,13 +160,16 @@ def _spread(
     files: dict[str, _File] = {}
     parts = [Part("", "", 0, 0)]  # a partition gives at least one block
     scraps_path, scraps_count = _scratch_name(scratch), 0
-    with pa.ipc.new_file(scraps_path, stored) as scraps:
+    with ExitStack() as task:
+        scraps = task.enter_context(
+            pa.ipc.new_file(task.enter_context(storage.writing(scraps_path, durable=False)), stored)
+        )
 
         def flush(folder: str) -> None:
             nonlocal scraps_count
             rows = waiting.pop(folder)
             if folder not in files and rows.nbytes >= enough:
-                files[folder] = _File(folder, stored, scratch)
+                files[folder] = _File(folder, stored, scratch, task)
             if folder in files:
                 files[folder].write(rows.blocks)
                 if enough and files[folder].part.nbytes >= _LARGEST_FILE:
@@ -189,25 +190,24 @@ def _spread(
                     flush(folder)
         for folder in list(waiting):
             flush(folder)
+        parts += [file.finish() for file in files.values()]
     yield from parts
-    yield from (file.finish() for file in files.values())
 
 
 def _gather(jobs: list[list[Part]], stored: pa.Schema, scratch: str) -> Iterator[Part]:
     for scraps in jobs:
-        file, rows = _File(scraps[0].folder if scraps else "", stored, scratch), _Waiting()
-        for scrap in until_stopped(scraps):
-            if rows.nbytes >= _ROW_GROUP:
-                file.write(rows.blocks)
-                rows = _Waiting()
-            with pa.OSFile(scrap.path) as source:
-                rows.add(
-                    pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False)).get_batch(
-                        scrap.scrap
-                    )
-                )
-        file.write(rows.blocks or [empty_block(stored)])
-        yield file.finish()
+        with ExitStack() as task:
+            file = _File(scraps[0].folder if scraps else "", stored, scratch, task)
+            for blocks in batched(map(_read_scrap, until_stopped(scraps)), _ROW_GROUP):
+                file.write(blocks or [empty_block(stored)])
+        yield file.part
+
+
+def _read_scrap(scrap: Part) -> Block:
+    with storage.reading(scrap.path, scattered=True) as source:
+        return pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False)).get_batch(
+            scrap.scrap
+        )
 
 
 def _by_folder(block: Block, keys: list[str], stored: list[str]) -> Iterator[tuple[str, Block]]:

@@ -1,35 +1,73 @@
-"""Outputs are written beside their targets, then swapped in together.
+"""Outputs are written beside their targets, then put in place together.
 
-A staging folder is locked while its writer lives, so a later run can tell abandoned ones and remove
-them. Before the first swap, a journal lists them all; whoever finds the journal completes them.
+Before the first is, a journal lists them all; whoever finds the journal completes them. A local
+staging folder is locked while its writer lives, so a later run can tell abandoned ones and remove them.
 """
 
-import ctypes
-import errno
-import glob
 import json
 import os
-import shutil
-import sys
-import uuid
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import TracebackType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
 from dalgo.errors import DalgoError
+from dalgo.tables import delta, hive, storage
+from dalgo.tables.outputs.swapping import swap_in, undo_half_swap
 
 _JOURNAL_VERSION = 1
-_CURRENT_FOLDER = -100  # AT_FDCWD
-_EXCHANGE = 2  # RENAME_EXCHANGE on Linux, RENAME_SWAP on macOS
 
 
-class _Swap(NamedTuple):
+class Swap(NamedTuple):
+    """`new` in the staging folder becomes the target."""
+
     staging: str
     target: str
-    inode: int  # of the new content, to tell it from the old, which an exchange leaves in its place
+    inode: int | None = None  # of the new content, to tell it from the old, which an exchange leaves there
+
+    def ready(self) -> "Swap":
+        new = f"{self.staging}/new"
+        storage.size(new)  # raises if it is gone
+        return self if storage.is_url(new) else self._replace(inode=os.stat(new).st_ino)
+
+    def complete(self) -> None:
+        new = f"{self.staging}/new"
+        if storage.exists(new):
+            if storage.is_url(new):
+                storage.move(new, self.target)
+            elif os.stat(new).st_ino == self.inode:
+                swap_in(Path(new), Path(self.target))
+
+
+class DeltaCommit(NamedTuple):
+    staging: str
+    target: str
+    schema: str
+    partition_by: list[str]
+    staged: list[str]
+    files: list[delta.NewFile]
+
+    def ready(self) -> "DeltaCommit":
+        for staged in self.staged[:1]:
+            storage.size(staged)  # raises if it is gone
+        with storage.writing(f"{self.staging}/ready"):
+            return self
+
+    def complete(self) -> None:
+        """Made a second time, as after a kill just behind the first, the commit changes nothing."""
+        if not storage.exists(f"{self.staging}/ready"):
+            return
+        files = [delta.NewFile(*file) for file in self.files]
+        if not (files and delta.is_table(self.target) and files[0].path in delta.snapshot(self.target).paths):
+            for staged, file in zip(self.staged, files, strict=True):
+                if storage.exists(staged) or not storage.exists(f"{self.target}/{file.path}"):
+                    storage.move(staged, f"{self.target}/{file.path}")
+            delta.replace_all(self.target, hive.decode_schema(self.schema), self.partition_by, files)
+
+
+_CHANGES: dict[str, type[Swap | DeltaCommit]] = {"swap": Swap, "delta": DeltaCommit}
 
 
 class Publication:
@@ -37,7 +75,8 @@ class Publication:
 
     def __init__(self, journal: Path | None = None) -> None:
         self._journal = journal
-        self._staged: dict[Path, Path] = {}
+        self._changes: list[Swap | DeltaCommit] = []
+        self._stagings: dict[str, str] = {}
         self._made: list[Path] = []
         self._locks = ExitStack()
 
@@ -45,38 +84,47 @@ class Publication:
         self._complete_journal()
         return self
 
-    def stage(self, target: Path) -> Path:
-        """The path at which to create the file or folder. Its parent may hold scratch files."""
-        target = target.resolve()
-        self._made += reversed([folder for folder in target.parents if not folder.exists()])
-        target.parent.mkdir(parents=True, exist_ok=True)
-        prefix = f".{target.name[:200]}.staging-"
-        for other in target.parent.glob(glob.escape(prefix) + "*"):
-            _remove_if_abandoned(other, target)
-        staging = self._staged[target] = target.with_name(prefix + uuid.uuid4().hex[:12])
-        staging.mkdir()
-        self._locks.enter_context(FileLock(staging / "lock"))
-        return staging / "new"
+    def stage(self, target: str) -> str:
+        """The location at which to create the file or folder. Its parent may hold scratch files."""
+        self.add(Swap(staging := self.staging_for(target), storage.real(target)))
+        return f"{staging}/new"
+
+    def staging_for(self, target: str) -> str:
+        """A new hidden folder beside the target, once those that earlier runs abandoned are gone."""
+        target = storage.real(target)
+        parent, name = target.rsplit("/", 1)
+        prefix = f".{name[:200]}.staging-"
+        for other in storage.children(parent or "/"):
+            if other.startswith(prefix) and _is_abandoned(f"{parent}/{other}"):
+                _remove(f"{parent}/{other}", target)
+        staging = f"{parent}/{prefix}{os.urandom(6).hex()}"
+        self._stagings[staging] = target
+        if not storage.is_url(target):
+            self._made += reversed([folder for folder in Path(target).parents if not folder.exists()])
+            os.makedirs(staging)
+            self._locks.enter_context(FileLock(f"{staging}/lock"))
+        return staging
+
+    def add(self, change: Swap | DeltaCommit) -> None:
+        self._changes.append(change)
 
     def commit(self) -> None:
-        swaps = [
-            _Swap(str(staging), str(target), (staging / "new").stat().st_ino)
-            for target, staging in self._staged.items()
-        ]
+        changes = [change.ready() for change in self._changes]
         if self._journal is None:
-            for swap in swaps:
-                _swap_in(swap)
+            for change in changes:
+                change.complete()
             return
-        draft = self._journal.with_suffix(".draft")
-        draft.write_text(json.dumps({"version": _JOURNAL_VERSION, "swaps": swaps}))
-        flush_to_disk(draft)
+        kinds = {kind: name for name, kind in _CHANGES.items()}
+        entries = [{"kind": kinds[type(change)], **change._asdict()} for change in changes]
+        with storage.writing(draft := f"{self._journal}.draft") as file:
+            file.write(json.dumps({"version": _JOURNAL_VERSION, "changes": entries}).encode())
         os.replace(draft, self._journal)
         self._complete_journal()
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         with self._locks:
             self._complete_journal()  # an interrupt between two swaps; if this fails, the staging stays
-        for target, staging in self._staged.items():
+        for staging, target in self._stagings.items():
             _remove(staging, target)
         for folder in reversed(self._made):
             with suppress(OSError):
@@ -88,57 +136,25 @@ class Publication:
         journal = json.loads(self._journal.read_text())
         if journal["version"] > _JOURNAL_VERSION:
             raise DalgoError(f"{self._journal} was written by a newer dalgo; upgrade to complete that run")
-        for swap in journal["swaps"]:
-            _swap_in(_Swap(*swap))
+        for entry in journal["changes"]:
+            _CHANGES[entry.pop("kind")](**entry).complete()
         self._journal.unlink()
 
 
-def flush_to_disk(path: str | Path) -> None:
-    """Without this, a power cut could leave a renamed file empty."""
-    with open(path, "rb+") as file:
-        os.fsync(file.fileno())
+def _is_abandoned(staging: str) -> bool:
+    """An object store has no locks, so there a writer may lose its staging; it then fails."""
+    if storage.is_url(staging):
+        return True
+    with suppress(Timeout, OSError), FileLock(f"{staging}/lock", timeout=0):
+        return True
+    return False
 
 
-def _swap_in(swap: _Swap) -> None:
-    new, target = Path(swap.staging, "new"), Path(swap.target)
-    if not new.exists() or new.stat().st_ino != swap.inode:
-        return
-    if target.exists():
-        shutil.copymode(target, new)  # a private output stays private
-    if not target.is_dir():
-        os.replace(new, target)
-    elif not _exchange(new, target):
-        # The target is absent for an instant, but never partial.
-        os.rename(target, new.with_name("old"))
-        os.rename(new, target)
-
-
-def _exchange(left: Path, right: Path) -> bool:
-    """Swap two paths in one step, where the system and the file system can."""
-    library: Any = None if sys.platform == "win32" else ctypes.CDLL(None, use_errno=True)
-    if hasattr(library, "renameat2"):
-        status = library.renameat2(_CURRENT_FOLDER, bytes(left), _CURRENT_FOLDER, bytes(right), _EXCHANGE)
-    elif hasattr(library, "renamex_np"):
-        status = library.renamex_np(bytes(left), bytes(right), _EXCHANGE)
-    else:
-        return False
-    if status and (code := ctypes.get_errno()) not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
-        raise OSError(code, os.strerror(code), str(right))
-    return not status
-
-
-def _remove_if_abandoned(staging: Path, target: Path) -> None:
-    with suppress(Timeout, OSError):
-        with FileLock(staging / "lock", timeout=0):
-            pass
-        _remove(staging, target)
-
-
-def _remove(staging: Path, target: Path) -> None:
-    if (staging / "old").exists() and not target.exists():
-        os.rename(staging / "old", target)
-    # Renamed first, so that a task that is still running can add no file to it.
-    doomed = staging.with_name(staging.name + "x")
-    with suppress(FileNotFoundError):
-        os.rename(staging, doomed)
-    shutil.rmtree(doomed, ignore_errors=True)
+def _remove(staging: str, target: str) -> None:
+    if not storage.is_url(staging):
+        undo_half_swap(Path(staging), Path(target))
+        # Renamed first, so that a task that is still running can add no file to it.
+        with suppress(OSError):
+            os.rename(staging, staging + "x")
+            staging += "x"
+    storage.remove_folder(staging)

@@ -37,6 +37,8 @@ class _Survey(NamedTuple):
 class CsvSource(Node):
     """With `sampled`, only the start of each file is read."""
 
+    worth_keeping = True
+
     def __init__(
         self, files: Sequence[File], options: TextOptions, declared: Mapping[str, pa.DataType], sampled: bool
     ) -> None:

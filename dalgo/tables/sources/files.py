@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dalgo.errors import UsageError
+from dalgo.tables import storage
 
 
 class File(NamedTuple):
@@ -19,21 +20,22 @@ class File(NamedTuple):
 
 
 def is_pattern(path: str) -> bool:
+    if storage.is_url(path):
+        return "*" in path.partition("?")[0]
     return any(mark in path for mark in "*?[") and not os.path.exists(path)
 
 
-def root_of(path: str) -> Path:
+def root_of(path: str) -> str:
     """The file or folder itself; for a pattern, the folder in which its matches lie."""
-    root = Path(path)
-    while is_pattern(str(root)):
-        root = root.parent
-    return root
+    while is_pattern(path):
+        path = os.path.dirname(path)
+    return path
 
 
-def would_match(pattern: str, file: Path) -> bool:
+def would_match(pattern: str, file: str) -> bool:
     """Whether the pattern would find this file, which need not exist, or a folder above it."""
 
-    def matches(wanted: tuple[str, ...], names: tuple[str, ...]) -> bool:
+    def matches(wanted: list[str], names: list[str]) -> bool:
         if not wanted or not names:
             return not wanted
         if wanted[0] == "**":
@@ -41,8 +43,8 @@ def would_match(pattern: str, file: Path) -> bool:
         return fnmatch(names[0], wanted[0]) and matches(wanted[1:], names[1:])
 
     root = root_of(pattern)
-    inside = file.is_relative_to(root.resolve())
-    return inside and matches(Path(pattern).relative_to(root).parts, file.relative_to(root.resolve()).parts)
+    real = storage.real(root)
+    return storage.is_within(file, real) and matches(_below(root, pattern), _below(real, file))
 
 
 def find_files(path: str) -> list[File]:
@@ -51,20 +53,45 @@ def find_files(path: str) -> list[File]:
     Names that start with `_` or `.` are passed over, as writers keep markers and scratch files there.
     """
     root = root_of(path)
-    if is_pattern(path):
-        matches = glob.glob(str(Path(path).relative_to(root)), root_dir=root, recursive=True)
-        found = {file for match in matches for file in _files_under(root / match)}
-        found = {file for file in found if not any(map(_is_hidden, file.relative_to(root).parts))}
-    elif root.exists():
-        found = set(_files_under(root))
-    else:
+    if root == path and not storage.exists(path):
         raise UsageError(f"there is no file or folder {path}", about=("path",))
-    if not found:
-        raise UsageError(f"no file {'matches' if is_pattern(path) else 'is in'} {path}", about=("path",))
-    return [
-        File(str(file), file.stat().st_size, file.relative_to(root).parts[:-1])
-        for file in sorted(found, key=lambda file: [_natural(part) for part in file.parts])
+    sizes = _remote_sizes(path, root) if storage.is_url(path) else _local_sizes(path, root)
+    files = [
+        File(file, sizes[file], tuple(_below(root, file)[:-1]))
+        for file in sorted(sizes, key=natural_order)
+        if not any(map(_is_hidden, _below(root, file)))
     ]
+    if not files:
+        raise UsageError(f"no file {'is in' if root == path else 'matches'} {path}", about=("path",))
+    return files
+
+
+def natural_order(path: str) -> list[tuple[list[str | int], str]]:
+    """Sorts `month=2` before `month=10`, and `offset=-2` before `offset=1`."""
+    names = ((re.split(r"((?<==)-\d+|\d+)", name, flags=re.ASCII), name) for name in path.split("/"))
+    return [
+        ([int(part) if index % 2 else part for index, part in enumerate(parts)], name)
+        for parts, name in names
+    ]
+
+
+def _below(folder: str, path: str) -> list[str]:
+    return [name for name in path[len(folder) :].split("/") if name]
+
+
+def _local_sizes(path: str, root: str) -> dict[str, int]:
+    matches = [""] if root == path else glob.glob("/".join(_below(root, path)), root_dir=root, recursive=True)
+    return {str(file): file.stat().st_size for match in matches for file in _files_under(Path(root, match))}
+
+
+def _remote_sizes(url: str, root: str) -> dict[str, int]:
+    with storage.remote(root) as (system, base):
+        if root == url and system.isfile(base):
+            return {url: system.size(base)}
+        listed = {
+            root + name[len(base) :]: found["size"] for name, found in system.find(base, detail=True).items()
+        }
+    return {file: size for file, size in listed.items() if not file.endswith("/") and would_match(url, file)}
 
 
 def _files_under(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
@@ -78,9 +105,3 @@ def _files_under(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[P
 
 def _is_hidden(name: str) -> bool:
     return name.startswith((".", "_")) and "=" not in name
-
-
-def _natural(name: str) -> tuple[list[str | int], str]:
-    """Sorts `month=2` before `month=10`, and `offset=-2` before `offset=1`."""
-    parts = re.split(r"((?<==)-\d+|\d+)", name, flags=re.ASCII)
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name

@@ -1,8 +1,8 @@
 """What a Parquet file's footer says: its types, and each row group's size and bounds."""
 
-import base64
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,6 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dalgo.errors import DalgoError, DataError
+from dalgo.tables import storage
+from dalgo.tables.hive import decode_schema, encode_schema
 from dalgo.tables.sources.files import File
 from dalgo.tables.types import fixed_bytes, is_number, plain_type
 
@@ -18,13 +20,13 @@ from dalgo.tables.types import fixed_bytes, is_number, plain_type
 LAYOUT_KEY = b"dalgo"
 LAYOUT_VERSION = 1
 
+_REQUESTS_AT_ONCE = 16
 _TYPICAL_TEXT_BYTES = 16
 _DICTIONARY_BYTES = 2 * 2**20
 
 
 def layout_metadata(schema: pa.Schema) -> dict[bytes, str]:
-    encoded = base64.b64encode(schema.serialize()).decode()
-    return {LAYOUT_KEY: json.dumps({"version": LAYOUT_VERSION, "schema": encoded})}
+    return {LAYOUT_KEY: json.dumps({"version": LAYOUT_VERSION, "schema": encode_schema(schema)})}
 
 
 @contextmanager
@@ -32,7 +34,10 @@ def open_parquet(path: str, **options: Any) -> Iterator[pq.ParquetFile]:
     """Errors while it is open name the file."""
     try:
         # In nanoseconds, the INT96 timestamps of Spark and Impala would wrap around after the year 2262.
-        with pq.ParquetFile(path, coerce_int96_timestamp_unit="us", pre_buffer=False, **options) as file:
+        with (
+            storage.reading(path, scattered=True) as source,
+            pq.ParquetFile(source, coerce_int96_timestamp_unit="us", pre_buffer=False, **options) as file,
+        ):
             yield file
     except DalgoError:
         raise
@@ -83,7 +88,7 @@ class Footer:
         described = json.loads(layout)
         if described["version"] > LAYOUT_VERSION:
             raise DataError(f"{self.file.path} was written by a newer dalgo; upgrade to read it")
-        return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(described["schema"])))
+        return decode_schema(described["schema"])
 
     def decoded_bytes(self, group: int, name: str) -> float:
         """An estimate. The footer's own sizes are of encoded pages, which may be far smaller."""
@@ -147,6 +152,13 @@ class Footer:
     def _chunks(self, group: int, name: str) -> list[pq.ColumnChunkMetaData]:
         row_group = self.metadata.row_group(group)
         return [row_group.column(leaf) for leaf in self._leaves[name]]
+
+
+def read_footers(files: Sequence[File]) -> list[Footer]:
+    if len(files) < 2 or not storage.is_url(files[0].path):
+        return [Footer(file) for file in files]
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(Footer, files))
 
 
 def _width(arrow: pa.DataType) -> float | None:

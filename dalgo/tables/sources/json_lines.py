@@ -26,6 +26,8 @@ _EXACT_IN_FLOAT = 2**53
 class JsonLinesSource(Node):
     """With `sampled`, only the start of each file is read."""
 
+    worth_keeping = True
+
     def __init__(
         self, files: Sequence[File], encoding: str | None, declared: dict[str, pa.DataType], sampled: bool
     ) -> None:

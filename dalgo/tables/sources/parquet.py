@@ -12,16 +12,18 @@ from dalgo.engine import sizing
 from dalgo.engine.memory import TASK_BYTES
 from dalgo.engine.partitions import Partitions
 from dalgo.errors import DataError
+from dalgo.tables import delta, storage
 from dalgo.tables.blocks import Block, conform, only, resized
 from dalgo.tables.hive import partition_columns
 from dalgo.tables.node import Node
-from dalgo.tables.sources.files import File
-from dalgo.tables.sources.footer import Footer, open_parquet, unwrapped_int96
+from dalgo.tables.sources.files import File, natural_order
+from dalgo.tables.sources.footer import Footer, open_parquet, read_footers, unwrapped_int96
 from dalgo.tables.sources.unify import unify
 from dalgo.tables.sql.hints import Hint
 from dalgo.tables.types import type_name
 
 _READ_BUFFER = 64 * 2**10
+_REMOTE_READ_BUFFER = 2 * 2**20
 _BYTES_PER_OPEN_COLUMN = 2 * 2**20  # a page, its dictionary and the buffer
 
 
@@ -37,18 +39,35 @@ class _Piece(NamedTuple):
 
 
 class ParquetSource(Node):
-    def __init__(self, files: Sequence[File], partition_types: Mapping[str, pa.DataType]) -> None:
-        self.footers = [Footer(file) for file in files]
-        stored = _unified(self.footers)
-        written = self.footers[0].table_schema() or pa.schema([])
+    def __init__(
+        self, footers: Sequence[Footer], schema: pa.Schema, constants: Mapping[str, pa.Array]
+    ) -> None:
+        """`constants` are the partition columns, each with its value for each file."""
+        self.footers, self.schema, self.constants = footers, schema, constants
+
+    @staticmethod
+    def of_files(files: Sequence[File], partition_types: Mapping[str, pa.DataType]) -> "ParquetSource":
+        footers = read_footers(files)
+        stored = _unified(footers)
+        written = footers[0].table_schema() or pa.schema([])
         known = {**_types(written), **partition_types, **_types(stored)}
-        #: For each column that is in the folders' names, its value for each file.
-        self.constants = partition_columns([file.folders for file in files], known)
-        types = _types(stored) | {name: values.type for name, values in self.constants.items()}
+        constants = partition_columns([file.folders for file in files], known)
+        types = _types(stored) | {name: values.type for name, values in constants.items()}
         order = dict.fromkeys([*(name for name in written.names if name in types), *types])
-        self.schema = pa.schema([(name, types[name]) for name in order])
         if not order:
             raise DataError(f"{files[0].path} has no columns")
+        return ParquetSource(footers, pa.schema([(name, types[name]) for name in order]), constants)
+
+    @staticmethod
+    def of_delta_table(location: str) -> "ParquetSource":
+        """As of now; the log names the files, in no order of its own."""
+        found = delta.snapshot(location)
+        order = sorted(range(len(found.paths)), key=lambda index: natural_order(found.paths[index]))
+        paths = [path if storage.is_url(path) else f"{location}/{path}" for path in found.paths]
+        footers = read_footers([File(paths[index], found.sizes[index], ()) for index in order])
+        return ParquetSource(
+            footers, found.schema, {key: values.take(order) for key, values in found.partitions.items()}
+        )
 
     def _count(self) -> int:
         return sum(sum(footer.group_rows) for footer in self.footers)
@@ -116,7 +135,10 @@ def _read(pieces: list[_Piece], schema: pa.Schema, block_rows: int) -> Iterator[
 
 
 def _read_piece(piece: _Piece, schema: pa.Schema, block_rows: int) -> Iterator[Block]:
-    options = {"buffer_size": _READ_BUFFER, "page_checksum_verification": True}
+    options = {
+        "buffer_size": _REMOTE_READ_BUFFER if storage.is_url(piece.path) else _READ_BUFFER,
+        "page_checksum_verification": True,
+    }
     with open_parquet(piece.path, read_dictionary=piece.as_dictionary, **options) as parquet:
         metadata = parquet.metadata
         if metadata.num_row_groups != len(piece.group_rows) or any(

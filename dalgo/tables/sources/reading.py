@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 from dalgo.errors import UsageError, listing, unknown_name
+from dalgo.tables import delta, storage
 from dalgo.tables.node import Node
 from dalgo.tables.sources.csv import CsvSource
-from dalgo.tables.sources.files import File, find_files
+from dalgo.tables.sources.files import File, find_files, is_pattern
 from dalgo.tables.sources.json_lines import JsonLinesSource
 from dalgo.tables.sources.parquet import ParquetSource
 from dalgo.tables.sources.text_chunks import compression_of
@@ -22,7 +23,7 @@ _SUFFIXES = {
     "tsv": (".tsv", ".tab"),
     "jsonl": (".jsonl", ".ndjson", ".json"),
 }
-FORMATS = tuple(_SUFFIXES)
+FORMATS = (*_SUFFIXES, "delta")
 
 _NOTES = (".md", ".txt", ".crc", ".yaml", ".yml", ".log", ".pdf", ".html")
 _NOT_TEXT = (".xls", ".xlsx", ".ods", ".zip", ".orc", ".avro", ".feather", ".arrow", ".dalgo")
@@ -40,14 +41,22 @@ def open_source(
     if format is not None and format not in FORMATS:
         raise unknown_name("format", format, FORMATS)
     declared = {name: parse_type(text).arrow for name, text in types.items()}
-    format, files = _of_one_format(find_files(path), format, path)
-    allowed = {"parquet": (), "jsonl": ("encoding",)}.get(format, asdict(options))
+    files: list[File] = []
+    if format == "delta" or (not is_pattern(path) and delta.is_table(path)):
+        if format not in (None, "delta"):  # its folder also holds the files of earlier versions
+            raise UsageError(f"{path} is a Delta table; leave `format` out", about=("format",))
+        format = "delta"
+    else:
+        format, files = _of_one_format(find_files(path), format, path)
+    allowed = {"parquet": (), "delta": (), "jsonl": ("encoding",)}.get(format, asdict(options))
     for name, value in asdict(options).items():
         if value is not None and name not in allowed:
             raise UsageError(f"`{name}` is for delimited text, but this source is {format}", about=(name,))
     node: Node
-    if format == "parquet":
-        node = ParquetSource(files, declared)
+    if format == "delta":
+        node = ParquetSource.of_delta_table(path)
+    elif format == "parquet":
+        node = ParquetSource.of_files(files, declared)
     elif format == "jsonl":
         node = JsonLinesSource(files, options.encoding, declared, sampled)
     else:
@@ -80,12 +89,13 @@ def _format_of(file: File) -> str:
         )
     if named := next((name for name, suffixes in _SUFFIXES.items() if suffix in suffixes), None):
         return named
-    with open(file.path, "rb") as stream:  # Hive and Impala give their files no ending
+    with storage.reading(file.path, scattered=True) as stream:  # Hive and Impala give their files no ending
         return "parquet" if stream.read(4) == b"PAR1" else "csv"
 
 
 def _suffix(file: File) -> str:
-    path = os.path.splitext(file.path)[0] if compression_of(file.path) else file.path
+    path = file.path.partition("?")[0] if storage.is_url(file.path) else file.path
+    path = os.path.splitext(path)[0] if compression_of(path) else path
     return os.path.splitext(path)[1].lower()
 
 

@@ -16,6 +16,7 @@ from dalgo.engine.partitions import Partitions
 from dalgo.engine.task import until_stopped
 from dalgo.errors import DalgoError, DataError
 from dalgo.numerics.arrays import Array, Integers
+from dalgo.tables import storage
 from dalgo.tables.sources.files import File
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
@@ -56,7 +57,10 @@ class Span(NamedTuple):
     def open(self) -> Iterator[pa.NativeFile]:
         """The text from `start`. Errors while it is open name the file."""
         try:
-            with pa.input_stream(self.file.path, compression=self.compression) as raw:
+            with (
+                storage.reading(self.file.path) as file,
+                pa.input_stream(file, compression=self.compression) as raw,
+            ):
                 stream = raw if self.is_utf8 else pa.transcoding_input_stream(raw, self.encoding, "utf-8")
                 if self.is_utf8 and not self.compression:
                     if raw.size() != self.file.size:

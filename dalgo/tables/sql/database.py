@@ -1,6 +1,7 @@
 """DuckDB, confined to the blocks that it is handed: no files, no network, no threads of its own."""
 
 import re
+import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,12 +10,13 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from dalgo.engine import sizing
+from dalgo.engine.task import current_host, spare_bytes
 from dalgo.errors import DataError, UsageError
 from dalgo.tables.blocks import Block, conform, empty_block
 from dalgo.tables.types import plain_type
 
 _CONFINED: dict[str, Any] = {
-    "enable_external_access": False,
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "allow_community_extensions": False,
@@ -27,6 +29,8 @@ _MISTAKES = (
     duckdb.CatalogException,
     duckdb.PermissionException,
 )
+_LEAST_MEMORY = 192 * 2**20
+_STREAMED_ROWS = 122_880
 
 _databases: dict[str, duckdb.DuckDBPyConnection] = {}
 _lock = threading.Lock()
@@ -36,17 +40,52 @@ def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def query(sql: str, tables: Mapping[str, Any], params: Mapping[str, Any], timezone: str = "UTC") -> Block:
+def query(
+    sql: str,
+    tables: Mapping[str, Any],
+    params: Mapping[str, Any],
+    timezone: str = "UTC",
+    *,
+    keep_nan: bool = False,
+) -> Block:
     """The result of `sql` over the named Arrow data, as one block."""
     with cursor(timezone) as connection:
-        for name, table in tables.items():
-            connection.register(name, table)
-        result = connection.sql(sql, params=dict(params) or None).to_arrow_table()
+        return _as_block(_relation(connection, sql, tables, params).to_arrow_table(), keep_nan)
+
+
+def query_blocks(sql: str, rows: pa.Table, params: Mapping[str, Any], timezone: str) -> Iterator[Block]:
+    """The result of `sql` over `_rows`, in at least one block. Large work gets a database that spills."""
+    if rows.nbytes <= 2 * sizing.WHOLE_BYTES:
+        yield query(sql, {"_rows": rows}, params, timezone)
+        return
+    allowance = int(min(max(_LEAST_MEMORY, spare_bytes() / 2), 2**40))
+    with (
+        tempfile.TemporaryDirectory(prefix="dalgo-", dir=current_host().spill_folder) as folder,
+        _translating_errors(),
+        _open(timezone, memory_limit=f"{allowance}B", temp_directory=folder) as connection,
+    ):
+        result = _relation(connection, sql, {"_rows": rows}, params).to_arrow_reader(_STREAMED_ROWS)
+        yield _as_block(result.schema.empty_table(), keep_nan=False)
+        for batch in result:
+            yield _as_block(pa.table(batch), keep_nan=False)
+
+
+def _relation(connection: Any, sql: str, tables: Mapping[str, Any], params: Mapping[str, Any]) -> Any:
+    for name, table in tables.items():
+        connection.register(name, table)
+    return connection.sql(sql, params=dict(params) or None)
+
+
+def _as_block(result: pa.Table, keep_nan: bool) -> Block:
     schema = pa.schema([(field.name, plain_type(field.type)) for field in result.schema])
     if not result.num_rows:
         return empty_block(schema)
     (batch,) = result.combine_chunks().to_batches()
-    return pa.record_batch(list(map(conform, batch.columns, schema.types)), schema=schema)
+    return (
+        batch.cast(schema)
+        if keep_nan
+        else pa.record_batch(list(map(conform, batch.columns, schema.types)), schema=schema)
+    )
 
 
 def scalar(sql: str, /, **params: Any) -> Any:
@@ -56,23 +95,34 @@ def scalar(sql: str, /, **params: Any) -> Any:
 
 @contextmanager
 def cursor(timezone: str) -> Iterator[duckdb.DuckDBPyConnection]:
-    """A connection for one thread. DuckDB's errors leave it as dalgo's."""
-    try:
+    """A connection for one thread."""
+    with _translating_errors():
         with _lock:
             if timezone not in _databases:
-                _databases[timezone] = _open(timezone)
+                _databases[timezone] = _open(timezone, temp_directory="")
             connection = _databases[timezone].cursor()
         with connection:
             yield connection
+
+
+@contextmanager
+def _translating_errors() -> Iterator[None]:
+    try:
+        yield
     except _MISTAKES as error:
         raise UsageError(_cause(error)) from None
+    except duckdb.OutOfMemoryException:
+        raise DataError(
+            "the rows of one key do not fit in memory; raise the memory limit, or group more finely"
+        ) from None
     except duckdb.Error as error:
         raise DataError(_cause(error)) from None
 
 
-def _open(timezone: str) -> duckdb.DuckDBPyConnection:
-    database = duckdb.connect(config=_CONFINED)
+def _open(timezone: str, **settings: str) -> duckdb.DuckDBPyConnection:
+    database = duckdb.connect(config=settings | _CONFINED)
     database.execute("SET GLOBAL TimeZone = $1", [timezone])
+    database.execute("SET enable_external_access = false")  # after the spill folder, which it would forbid
     database.execute("SET lock_configuration = true")
     return database
 

@@ -2,7 +2,7 @@
 
 import re
 import zoneinfo
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -64,18 +64,27 @@ class Expression:
         # On its own line, the bracket survives a trailing comment.
         return Expression(text, f"({text}\n)", tuple(dict.fromkeys(columns.values())), params, scope.timezone)
 
+    @property
+    def is_volatile(self) -> bool:
+        return syntax.is_volatile(syntax.parse(self.sql))
+
+    def refuse(self, *kinds: str) -> None:
+        """Raise if it holds any of these kinds of tree: SUBQUERY, WINDOW or STAR."""
+        for node in syntax.walk(syntax.parse(self.sql)):
+            if node["class"] in kinds:
+                raise self.mistake(f"this step cannot take {_NOT_ROW_WISE[node['class']]}")
+
     def type_in(self, schema: pa.Schema) -> pa.DataType:
         """The type of its value, which must follow from one row alone."""
-        for node in syntax.walk(syntax.parse(self.sql)):
-            if node["class"] in _NOT_ROW_WISE:
-                raise self.mistake(f"this step works row by row, but found {_NOT_ROW_WISE[node['class']]}")
+        self.refuse(*_NOT_ROW_WISE)
         # Aggregates and unnest parse as plain functions, but do not bind in WHERE.
         return self.bind(schema, f"SELECT {self.sql} FROM _rows WHERE {self.sql} IS NULL")
 
-    def bind(self, schema: pa.Schema, sql: str) -> pa.DataType:
+    def bind(self, schema: pa.Schema, sql: str, beside: Sequence[str] = ()) -> pa.DataType:
         """The type of the first column of a query that holds this expression, over no rows."""
-        require_distinguishable(self.columns)
-        rows = empty_block(only(schema, self.columns or schema.names[:1]))
+        columns = list(dict.fromkeys([*self.columns, *beside]))
+        require_distinguishable(columns)
+        rows = empty_block(only(schema, columns or schema.names[:1]))
         try:
             return query(sql, {"_rows": rows}, self.params, self.timezone).schema.types[0]
         except DalgoError as error:
@@ -99,7 +108,7 @@ def evaluate(expressions: Sequence[Expression], block: Block) -> list[pa.Array]:
     """Their values on the block, in one query. Only the columns that they name pass through DuckDB."""
     columns = list(dict.fromkeys(name for each in expressions for name in each.columns))
     values = ", ".join(f"{each.sql} AS v{index}" for index, each in enumerate(expressions))
-    params = {name: value for each in expressions for name, value in each.params.items()}
+    params = parameters_of(expressions)
     rows = block.select(columns) if columns else pa.record_batch({"_row": pa.nulls(len(block))})
     try:
         return query(f"SELECT {values} FROM _rows", {"_rows": rows}, params, expressions[0].timezone).columns
@@ -109,6 +118,10 @@ def evaluate(expressions: Sequence[Expression], block: Block) -> list[pa.Array]:
                 evaluate([each], block)
         text = expressions[0].text
         raise type(error)(f"in {text!r}: {error.message}", about=(text,)) from None
+
+
+def parameters_of(expressions: Iterable[Expression]) -> dict[str, Any]:
+    return {name: value for each in expressions for name, value in each.params.items()}
 
 
 def resolve(schema: pa.Schema, name: str) -> str | None:

@@ -17,7 +17,7 @@ class Project(RowForRow):
         require_distinct(names)
         if not names:
             raise UsageError("a table needs at least one column, and this leaves none")
-        self.parent = parent
+        super().__init__(parent)
         self.origins = dict(zip(names, origins, strict=True))
         self.schema = pa.schema(
             [parent.schema.field(old).with_name(new) for new, old in self.origins.items()]

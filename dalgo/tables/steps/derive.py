@@ -19,7 +19,8 @@ class AddColumns(RowForRow):
     """The parent's columns and some new ones. One that takes an old one's name takes its place."""
 
     def __init__(self, parent: Node, added: Mapping[str, pa.DataType]) -> None:
-        self.parent, self.added = parent, added
+        super().__init__(parent)
+        self.added = added
         self.schema = pa.schema({**{field.name: field.type for field in parent.schema}, **added})
 
     def computation(self, names: list[str]) -> tuple[list[str], Callable[[Block], Sequence[pa.Array]]]:
@@ -44,6 +45,7 @@ class Derive(AddColumns):
     ) -> None:
         super().__init__(parent, types)
         self.expressions = expressions
+        self.worth_keeping |= any(each.is_volatile for each in expressions.values())
 
     def computation(self, names: list[str]) -> tuple[list[str], Callable[[Block], Sequence[pa.Array]]]:
         expressions = [self.expressions[name] for name in names]

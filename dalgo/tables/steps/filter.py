@@ -16,6 +16,7 @@ class Filter(Node):
     def __init__(self, parent: Node, text: str, scope: Scope) -> None:
         self.parent, self.schema = parent, parent.schema
         self.condition = condition(parent.schema, text, scope)
+        self.worth_keeping = parent.worth_keeping or self.condition.is_volatile
 
     def read(self, columns: Sequence[str], hints: Sequence[Hint] = ()) -> Partitions[Block]:
         needed = self.parent.needing([*columns, *self.condition.columns])

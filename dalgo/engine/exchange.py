@@ -1,0 +1,84 @@
+"""The exchange: rows sent to buckets in one pass, and read back a range of buckets at a time.
+
+Each task keeps its own blocks, sorted by bucket, in the cache. Buckets are far finer than tasks, and
+are grouped only once their sizes are known. A reader takes its slice of every task's blocks, in the
+order of the tasks, so rows of one bucket keep their order.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from dask.task_spec import Task, TaskRef
+
+from dalgo.engine import sizing
+from dalgo.engine.partitions import Partitions, reference, unique_name
+from dalgo.engine.store import Stored
+from dalgo.numerics.arrays import Array, Floats
+
+Block = TypeVar("Block")
+
+BUCKETS = 4096
+
+
+@dataclass(frozen=True)
+class Bucketed:
+    """A block whose rows are sorted by bucket; those of bucket b are `starts[b]:starts[b + 1]`."""
+
+    block: Any
+    starts: Array
+
+    def __len__(self) -> int:
+        return len(self.block)
+
+    @property
+    def nbytes(self) -> int:
+        return self.block.nbytes
+
+
+class Exchange(Generic[Block]):
+    """`compact` joins slices of blocks into one that owns its memory, to be sent to another worker."""
+
+    def __init__(
+        self, sent: Partitions[Bucketed], compact: Callable[[list[Block]], Block], label: str
+    ) -> None:
+        (self.sizes, self.lengths), self._handles = sent.store(label, _measure)
+        self._compact = compact
+
+    def read(self, groups: Sequence[range]) -> Partitions[Block]:
+        """A partition for each range of buckets."""
+        name, graph, streams = unique_name("slice"), {}, []
+        for target, group in enumerate(groups):
+            keys = [(name, target, source) for source in range(len(self._handles))]
+            for key, handle in zip(keys, self._handles, strict=True):
+                graph[key] = Task(key, _Slice, reference(handle), group.start, group.stop, self._compact)
+            streams.append(Task(None, chain, *map(TaskRef, keys)))
+        return Partitions(tuple(streams), graph)
+
+
+def grouped(sizes: Floats) -> list[range]:
+    """Ranges of buckets that a task can hold whole, unless one bucket is too large by itself."""
+    return sizing.runs(sizes.tolist(), sizing.whole_share(float(sizes.sum())))
+
+
+class _Slice:
+    """One task's rows for one reader. Nothing is copied unless it travels."""
+
+    def __init__(self, stored: Stored, start: int, stop: int, compact: Callable[[list[Any]], Any]) -> None:
+        self._stored, self._start, self._stop, self._compact = stored, start, stop, compact
+
+    def __iter__(self) -> Iterator[Any]:
+        for each in self._stored.blocks():
+            yield each.block[each.starts[self._start] : each.starts[self._stop]]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, ([self._compact([block]) for block in self],)
+
+
+def _measure(stored: Stored) -> tuple[Floats, list[int]]:
+    sizes = np.zeros(BUCKETS)
+    for each in stored.blocks():
+        sizes += np.diff(each.starts) * (each.nbytes / max(len(each), 1))
+    return sizes, [sum(extent.rows for extent in stored.extents)]

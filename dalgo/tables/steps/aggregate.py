@@ -1,0 +1,134 @@
+"""`aggregate`: a row for each group, in the order of the keys."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from dalgo.engine import sizing
+from dalgo.engine.partitions import Partitions
+from dalgo.engine.task import until_stopped
+from dalgo.errors import DataError, UsageError
+from dalgo.tables import shuffle
+from dalgo.tables.blocks import Block, batched, conform, only, to_table
+from dalgo.tables.node import Node, require_columns, require_distinct, unused_name
+from dalgo.tables.sql import syntax
+from dalgo.tables.sql.database import identifier, query, query_blocks
+from dalgo.tables.sql.expression import Expression, Scope, parameters_of, require_distinguishable
+from dalgo.tables.sql.hints import Hint
+from dalgo.tables.sql.partials import take_apart
+from dalgo.tables.steps.sort import SortKey, sorted_blocks
+from dalgo.tables.types import type_name
+
+_WIDE_INTEGER = pa.decimal128(38, 0)  # as which DuckDB gives a sum of integers
+
+
+@dataclass(frozen=True)
+class _Grouping:
+    sql: str
+    params: Mapping[str, Any]
+    timezone: str
+
+    @staticmethod
+    def of(
+        keys: Sequence[str], values: Mapping[str, str], source: str, params: Mapping[str, Any], timezone: str
+    ) -> "_Grouping":
+        quoted = list(map(identifier, keys))
+        selected = [*quoted, *(f"{sql} AS {identifier(name)}" for name, sql in values.items())]
+        used = {name for sql in values.values() for name in syntax.parameters_in(syntax.parse(sql))}
+        sql = f"SELECT {', '.join(selected)} FROM {source} GROUP BY {', '.join(quoted) or '()'}"
+        return _Grouping(sql, {name: params[name] for name in used}, timezone)
+
+
+class Aggregate(Node):
+    worth_keeping = True
+
+    def __init__(self, parent: Node, keys: Sequence[str], values: Mapping[str, str], scope: Scope) -> None:
+        require_columns(parent.schema, keys)
+        require_distinct([*keys, *values])
+        if not keys and not values:
+            raise UsageError("expected `by`, `values` or both")
+        self.parent, self.keys, self.timezone = parent, list(keys), scope.timezone
+        self.values = {name: Expression.over(parent.schema, text, scope) for name, text in values.items()}
+        require_distinguishable([*keys, *(name for each in self.values.values() for name in each.columns)])
+        types = {name: self._type_of(each) for name, each in self.values.items()}
+        self.schema = pa.schema([*only(parent.schema, keys), *types.items()])
+
+    def _type_of(self, value: Expression) -> pa.DataType:
+        value.refuse("SUBQUERY", "WINDOW", "STAR")
+        groups = ", ".join(map(identifier, self.keys)) or "()"
+        arrow = value.bind(self.parent.schema, f"SELECT {value.sql} FROM _rows GROUP BY {groups}", self.keys)
+        return whole_number_type(arrow, value, self.parent.schema)
+
+    def _count(self) -> int:
+        return self._groups([]).reduce(len, label="count") if self.keys else 1
+
+    def read(self, columns: Sequence[str], hints: Sequence[Hint] = ()) -> Partitions[Block]:
+        # A whole group passes or fails a test of its key, unless equal keys can print differently.
+        hints = [
+            h
+            for h in hints
+            if h.column in self.keys and not pa.types.is_floating(self.schema.field(h.column).type)
+        ]
+        groups = self._groups([name for name in columns if name in self.values], hints)
+        if not self.keys:
+            return groups
+        return sorted_blocks(
+            groups, [SortKey(key) for key in self.keys], list(columns), unused_name("_place", self.schema)
+        )
+
+    def _groups(self, names: list[str], hints: Sequence[Hint] = ()) -> Partitions[Block]:
+        expressions = [self.values[name] for name in names]
+        params, prefix = parameters_of(expressions), unused_name("_part", self.parent.schema)
+        blocks = self.parent.read(
+            self.parent.needing([*self.keys, *(c for each in expressions for c in each.columns)]), hints
+        )
+        source, values = "_rows", [each.sql for each in expressions]
+        if partials := take_apart(expressions, self.keys, self.parent.schema, prefix):
+            first = _Grouping.of(self.keys, partials.parts, "_rows", params, self.timezone)
+            blocks = blocks.map_streams(_sum_up, first).needing(shuffle.WHOLE_TASK_BYTES)
+            source, values = partials.source, partials.values
+        last = _Grouping.of(
+            self.keys,
+            {f"{prefix}_value{i}": sql for i, sql in enumerate(values)},
+            source,
+            params,
+            self.timezone,
+        )
+        gathered = shuffle.in_groups(shuffle.send_by_key(blocks, self.keys, "aggregate"))
+        return gathered.map_streams(_finish, last, only(self.schema, [*self.keys, *names]))
+
+
+def whole_number_type(arrow: pa.DataType, value: Expression, schema: pa.Schema) -> pa.DataType:
+    """A sum of integers is an integer. One that overflows is an error, which a cast to decimal avoids."""
+    has_decimals = "decimal" in value.text.lower() or any(
+        pa.types.is_decimal(schema.field(c).type) for c in value.columns
+    )
+    return pa.int64() if arrow == _WIDE_INTEGER and not has_decimals else arrow
+
+
+def as_declared(columns: Sequence[pa.Array], schema: pa.Schema) -> list[pa.Array]:
+    results = []
+    for column, field in zip(columns, schema, strict=True):
+        try:
+            results.append(conform(column, field.type))
+        except pa.ArrowException as error:
+            raise DataError(
+                f"a value of {field.name!r} does not fit {type_name(field.type)}; "
+                f"cast its input to decimal: {error}"
+            ) from None
+    return results
+
+
+def _sum_up(blocks: Iterable[Block], _: int, grouping: _Grouping) -> Iterator[Block]:
+    for batch in batched(until_stopped(blocks), sizing.WHOLE_BYTES):
+        alike = all(block.schema == batch[0].schema for block in batch)
+        rows = pa.Table.from_batches(batch) if alike else to_table(batch)
+        # A NaN here, from infinities, must spoil the total, as it would in one sum.
+        yield query(grouping.sql, {"_rows": rows}, grouping.params, grouping.timezone, keep_nan=True)
+
+
+def _finish(blocks: Iterable[Block], _: int, grouping: _Grouping, schema: pa.Schema) -> Iterator[Block]:
+    for block in query_blocks(grouping.sql, to_table(blocks), grouping.params, grouping.timezone):
+        yield pa.record_batch(as_declared(block.columns, schema), schema=schema)
