@@ -18,7 +18,7 @@ from benchmarks.sessions import run_command, spark_session
 
 
 def shop(folder, scale, sales=24_000_000, files=16, kinds=1_000_000):
-    """Sales, with a small table of products and a large one of payments; and a quarter of the sales as CSV."""
+    """Sales, a small table of products and a large one of payments; and some of the sales as CSV."""
     rows, generator = max(int(sales * scale) // files, 100), np.random.default_rng(0)
     root = folder / f"shop-{rows * files}"
 
@@ -51,7 +51,7 @@ def shop(folder, scale, sales=24_000_000, files=16, kinds=1_000_000):
 
 
 def tpch(folder, scale):
-    """The columns and distributions that queries 1, 3 and 6 use, at scale factor 2. It is not dbgen's data."""
+    """The columns and distributions that queries 1, 3 and 6 use, at scale factor 2; not dbgen's data."""
     orders, generator = max(int(3_000_000 * scale) // 8, 100), np.random.default_rng(0)
     customers, root = orders * 8 // 10, folder / f"tpch-{orders * 8}"
     dates = np.datetime64("1992-01-01") + generator.integers(2406, size=(8, orders))

@@ -22,7 +22,6 @@ CLASSIFICATION_METRICS = {
 }
 
 _UNSEEN_CLASS_LOSS = -np.log(np.finfo(float).eps)
-_SCORES_SAMPLED = 2000
 
 
 class _Scores(NamedTuple):
@@ -98,8 +97,8 @@ class Classifier(Estimator):
     def _evaluate(self, data: Dataset) -> Metrics:
         curves = 1 if len(self._classes) == 2 else len(self._classes)
         bins: list[Bins | None] = [None] * curves
-        if data.rows * curves > EXACT_SCORES and data.rows > _SCORES_SAMPLED:
-            sample = data.sample(_SCORES_SAMPLED, self._generator("bins"))
+        if data.rows * curves > EXACT_SCORES:
+            sample = data.glimpse(self._generator("bins"))
             bins = [Bins.around(scores, curves) for scores in _log_odds(self._margins(sample.matrix))]
         try:
             scores = data.reduce(self._score, bins)

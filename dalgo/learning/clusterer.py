@@ -45,7 +45,7 @@ class Clusterer(Estimator):
 
     def _after_fit(self, data: Dataset, rows: Input) -> None:
         if rows.in_memory:
-            data.counter.passes += 1
+            data.ledger.passes += 1
             labels = data.raw.map(self._label_block).collect("label")
             self._per_row = to_array(pa.table({"prediction": pa.chunked_array(labels)}), is_flat=True)
 

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from dalgo.errors import DataError, UsageError
 from dalgo.learning.options import AllBut, FitOptions
 from dalgo.numerics.arrays import Array, Floats, Integers
+from dalgo.numerics.moments import any_beyond
 from dalgo.tables.blocks import Block
 from dalgo.tables.node import require_columns
 from dalgo.tables.types import is_number, type_name
@@ -41,8 +42,8 @@ class Coded(NamedTuple):
 
     def positions_in(self, known: pa.Array, if_null: int = -1) -> Integers:
         """For each entry of the dictionary and then for null, its position among `known`, or -1."""
-        found = pc.index_in(self.dictionary, known).fill_null(-1)
-        return np.append(found, if_null).astype(np.int32)
+        found = pc.index_in(self.dictionary, known)
+        return np.append(found.fill_null(-1) if found.null_count else found, if_null).astype(np.int32)
 
 
 @dataclass(frozen=True)
@@ -166,11 +167,9 @@ def _stacked(names: Sequence[str], columns: Sequence[pa.Array], rows: int) -> Fl
         if not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
             column = column.cast(pa.float64())
         line[:] = column.to_numpy(zero_copy_only=False)
-    if values.size:
-        largest = np.maximum(np.fmax.reduce(values, axis=1), -np.fmin.reduce(values, axis=1))
-        for index in np.flatnonzero(largest > np.float64(LARGEST_VALUE)).tolist():
-            found = "infinity" if np.isinf(largest[index]) else f"a value beyond {LARGEST_VALUE:g}"
-            raise DataError(f"the feature {names[index]!r} holds {found}; filter those rows or derive a null")
+    for index in np.flatnonzero(any_beyond(values, LARGEST_VALUE)).tolist():
+        found = "infinity" if np.isinf(values[index]).any() else f"a value beyond {LARGEST_VALUE:g}"
+        raise DataError(f"the feature {names[index]!r} holds {found}; filter those rows or derive a null")
     return values
 
 

@@ -25,6 +25,7 @@ from dalgo.tables.node import Node
 
 Summary = TypeVar("Summary")
 
+_GLIMPSED = 2000
 _SAMPLE_BYTES = 48 * 2**20
 
 
@@ -89,8 +90,12 @@ class _Split:
 
 
 @dataclass
-class PassCounter:
+class Ledger:
+    """What a fit has done so far, on either side of the split."""
+
     passes: int
+    #: The latest sample, thinned.
+    glimpse: Rows | None = None
 
 
 @dataclass(frozen=True)
@@ -98,7 +103,7 @@ class Dataset:
     raw: Partitions[RawBlock]
     encoding: Encoding
     profile: Profile
-    counter: PassCounter
+    ledger: Ledger
     _split: _Split
     _is_holdout: bool = False
     #: Whether these are the rows that the encoding was learned from.
@@ -122,7 +127,7 @@ class Dataset:
 
     def reduce(self, kernel: Callable[..., Summary], *args: Any) -> Summary:
         """One pass: the sum of `kernel(rows, *args)` over the blocks."""
-        self.counter.passes += 1
+        self.ledger.passes += 1
         rows = self.raw.numbered().map(_prepare, self.encoding, self._split, self._is_holdout)
         return rows.reduce(kernel, *args, label=kernel.__name__.strip("_").replace("_", " "))
 
@@ -148,7 +153,13 @@ class Dataset:
         if share is None:
             fraction = self.profile.holdout_rows / self.profile.rows if self._is_holdout else 1.0
             share, args = _share_of_weight, (self.profile.weight * fraction,)
-        return Rows.concatenate(self.reduce(_sample, size, key, share, args))
+        sample = Rows.concatenate(self.reduce(_sample, size, key, share, args))
+        self.ledger.glimpse = sample.take(np.arange(0, len(sample), len(sample) // _GLIMPSED + 1))
+        return sample
+
+    def glimpse(self, generator: np.random.Generator) -> Rows:
+        """A few rows that show the features' range. An earlier sample serves, which saves a pass."""
+        return self.ledger.glimpse or self.sample(_GLIMPSED, generator)
 
 
 @contextmanager
@@ -168,7 +179,7 @@ def prepared(
             raw,
             encoding or Encoding.learn(found, columns, options),
             found,
-            PassCounter(2),
+            Ledger(2),
             split,
             is_training=encoding is None,
         )

@@ -12,6 +12,7 @@ from dalgo.learning.columns import Columns, RawBlock
 from dalgo.learning.options import FitOptions, Missing
 from dalgo.learning.profile import Levels, Profile
 from dalgo.numerics.arrays import Floats, Integers
+from dalgo.numerics.counting import look_up
 from dalgo.numerics.matrix import Matrix
 
 
@@ -90,13 +91,15 @@ class Encoding:
             codes, raw.texts, self.categories, self.commonest, strict=True
         ):
             positions = coded.positions_in(known, commonest)
-            np.where(positions < 0, np.int32(-1), positions + first).take(coded.codes, out=line, mode="clip")
+            look_up(np.where(positions < 0, np.int32(-1), positions + first), coded.codes, line)
             first += len(known)
         return Matrix(values, codes, self.width)
 
     def labels(self, raw: RawBlock) -> Integers | None:
         """Each row's position in `classes`, or -1."""
-        return raw.labels and raw.labels.positions_in(self.classes).take(raw.labels.codes)
+        return raw.labels and look_up(
+            raw.labels.positions_in(self.classes), raw.labels.codes, np.empty(len(raw), np.int32)
+        )
 
 
 def tally_unseen(columns: Columns, unseen: Integers) -> None:

@@ -182,7 +182,7 @@ class Estimator(Parameterised, _Learned):
                 data.rows,
                 data.profile.holdout_rows,
                 data.profile.dropped_rows,
-                data.counter.passes,
+                data.ledger.passes,
                 {name: float(measured[name]) for name in self.metrics},
                 outcome.guarantee,
                 outcome.statement,

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dalgo.numerics.arrays import Array, Floats
+from dalgo.numerics.counting import squashed_histogram
 
 EXACT_SCORES = 250_000
 
@@ -28,11 +29,6 @@ class Bins(NamedTuple):
         spread = high - low or (np.abs(sample - centre).mean() if len(sample) else 0.0) or 1.0
         return Bins(float(centre), 2 * float(spread), max(_BINS_IN_ALL // curves, _FEWEST_BINS))
 
-    def of(self, scores: Floats) -> Array:
-        gaps = scores - self.centre
-        gaps /= np.abs(gaps) + self.spread
-        return np.minimum(((gaps + 1) * (self.number / 2)).astype(np.intp), self.number - 1)
-
 
 @dataclass(frozen=True)
 class Ranking:
@@ -44,8 +40,7 @@ class Ranking:
     @staticmethod
     def of(scores: Floats, positive: Array, weights: Floats, bins: Bins | None) -> "Ranking":
         if bins is not None:
-            totals: Array = np.bincount(bins.of(scores) + bins.number * positive, weights, 2 * bins.number)
-            return Ranking(totals.reshape(2, -1), None)
+            return Ranking(squashed_histogram(scores, positive, weights, *bins), None)
         counted = weights > 0
         return Ranking(np.stack([weights * ~positive, weights * positive])[:, counted], scores[counted])
 

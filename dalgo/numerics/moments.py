@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dalgo.numerics.arrays import Floats, read_only
-from dalgo.numerics.compiler import summing_kernel
+from dalgo.numerics.arrays import Array, Floats, read_only
+from dalgo.numerics.compiler import kernel, summing_kernel
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,22 @@ class Moments:
         # hypot, because a variance can leave the range of float64 when the deviation does not.
         within = np.hypot(self.std * np.sqrt(mine), other.std * np.sqrt(theirs))
         return Moments(weight, self.mean + gap * theirs, np.hypot(within, gap * np.sqrt(mine * theirs)))
+
+
+def any_beyond(columns: Floats, limit: float) -> Array:
+    """For each column, whether any value is larger than that in magnitude."""
+    out = np.empty(len(columns), bool)
+    _any_beyond(read_only(columns), limit, out)
+    return out
+
+
+@kernel
+def _any_beyond(columns: Floats, limit: float, out: Array) -> None:
+    for index in range(len(columns)):
+        found = False
+        for row in range(columns.shape[1]):
+            found |= abs(columns[index, row]) > limit
+        out[index] = found
 
 
 @summing_kernel

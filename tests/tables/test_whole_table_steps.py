@@ -211,6 +211,7 @@ def test_keys_match_by_value_across_types(monkeypatch, small_shares, broadcast):
     monkeypatch.setattr(join, "LARGEST_BROADCAST", broadcast)
     for left, right, matched in [
         (pa.array([-1, 2], pa.int8()), [-1, 300], 1),
+        ([0, None, 10**9, 5], np.arange(90_000).repeat(2) * 10**9, 4),
         ([1, 2, 0], [1.0, 2.5, -0.0], 2),
         ([-(2**63), 2**63 - 1, 3], [3, 4], 1),
         (pa.array([1], pa.timestamp("s", "Asia/Tokyo")), pa.array([10**9], pa.timestamp("ns", "UTC")), 1),

@@ -7,7 +7,7 @@ the solver only, which changes the route and not the optimum.
 Guarantee: the objective is convex, so a vanishing gradient certifies the global optimum. The
 metrics give the gradient's norm.
 
-Cost: 2 passes to read and profile the data, 1 to sample it, 1 a step (commonly 4 to 8), and 1 or 2
+Cost: 2 passes to read and profile the data, 1 to sample it, 1 a step (commonly 3 to 10), and 1 or 2
 to measure. Each block's summary is the gradient, and at times a Hessian of at most 18 MB.
 """
 
@@ -33,7 +33,7 @@ from dalgo.numerics.products import Frame
 
 MOST_COEFFICIENTS = 5_000_000
 
-_SAMPLE_ROWS = 2000  # for each coefficient
+_SAMPLE_ROWS = 3000  # for each coefficient
 _SMALLEST_SAMPLE = 8192
 _SAMPLE_TOL = 1e-2
 
@@ -58,7 +58,7 @@ class LogisticRegression(Classifier):
         Field(
             gt=0, description="Stop when about tol squared of the objective is left to gain, in any units."
         ),
-    ] = 1e-6
+    ] = 1e-5
 
     metrics: ClassVar[Mapping[str, str]] = {
         **CLASSIFICATION_METRICS,

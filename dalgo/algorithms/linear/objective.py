@@ -68,7 +68,9 @@ def _loss_and_gradient(
     rows: Rows, frame: Frame, coefficients: Floats, class_weights: Floats, with_curvature: bool
 ) -> _Sums:
     margins = products.margins(rows.matrix, frame, coefficients)
-    weights = rows.weights * (class_weights.take(rows.labels) if np.ptp(class_weights) else class_weights[0])
+    weights = rows.weights * (
+        class_weights.take(rows.labels) if class_weights.min() < class_weights.max() else class_weights[0]
+    )
     loss, residuals = log_loss(margins, rows.labels, weights)
     gradient = products.pull_back(rows.matrix, frame, residuals)
     return _Sums(loss, gradient, _curvature(rows, frame, margins, weights) if with_curvature else None)

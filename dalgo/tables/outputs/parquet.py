@@ -96,7 +96,7 @@ def write_parts(
     stored = stored.with_metadata(layout_metadata(node.schema))
     blocks = node.read(node.schema.names)
     # Zero: the one task encodes all. Infinity: all is scraps, since only one writer can make a file.
-    enough = _ROW_GROUP if not one_file else 0 if len(blocks) == 1 else np.inf
+    enough = _ROW_GROUP / 3 if not one_file else 0 if len(blocks) == 1 else np.inf
     spread = blocks.map_streams(_spread, stored, list(partition_by), scratch, enough).needing(_WRITER_BYTES)
     parts = sorted(spread.collect("write"), key=lambda part: part.folder)
     _require_few({part.folder for part in parts}, partition_by)

@@ -1,6 +1,7 @@
 """The right side of a join, indexed by its keys. A key with a null in it matches nothing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -9,39 +10,60 @@ import pyarrow.compute as pc
 from dalgo.numerics.arrays import Array
 
 _DENSITY = 8  # integer keys that fill at least one part in this many of their range index an array
+_FEW_KEYS = 20_000  # too few to repay loading the compiler
 
 
 class _Numbering:
     """A number for each distinct value of one column; -1 for null and for any other value."""
 
-    def __init__(self, column: pa.Array) -> None:
-        self._table: Array | None = None
-        self._values = _canonical(column).drop_null()
-        if pa.types.is_signed_integer(column.type) and len(self._values):
-            values = np.asarray(self._values, np.int64)
-            self._low, self._high = int(values.min()), int(values.max())
-            if self._high - self._low < _DENSITY * len(values) + 2**16 and abs(self._low) < 2**62:
-                present = np.zeros(self._high - self._low + 3, bool)  # with a miss at each end
-                present[values - (self._low - 1)] = True
-                self._table = np.where(present, np.cumsum(present, dtype=np.int32) - 1, np.int32(-1))
-                self.count = int(present.sum())
-                return
-        self._values = self._values.unique()
-        self.count = len(self._values)
+    #: Values that Arrow hashes again at every call.
+    hashed_values = 0
 
-    @property
-    def hashed_values(self) -> int:
-        """Arrow hashes these again at every call."""
-        return self.count if self._table is None else 0
+    def __init__(self, column: pa.Array) -> None:
+        known = _canonical(column).drop_null()
+        self._number: Callable[[pa.Array], Array]
+        if pa.types.is_signed_integer(column.type) and len(known):
+            values = np.asarray(known, np.int64)
+            low, high = int(values.min()), int(values.max())
+            if high - low < _DENSITY * len(values) + 2**16 and abs(low) < 2**62:
+                present = np.zeros(high - low + 3, bool)  # with a miss at each end
+                present[values - (low - 1)] = True
+                table = np.where(present, np.cumsum(present, dtype=np.int32) - 1, np.int32(-1))
+                self.count, self._number = int(present.sum()), partial(_by_offset, low - 1, table)
+                return
+            if len(values) > _FEW_KEYS:
+                from dalgo.numerics.hashing import IntegerTable
+
+                integers = IntegerTable(values)
+                self.count, self._number = integers.count, partial(_by_hash, integers.numbers)
+                return
+        distinct = known.unique()
+        self.count = self.hashed_values = len(distinct)
+        self._number = partial(_by_arrow, distinct)
 
     def of(self, column: pa.Array) -> Array:
-        if pa.types.is_dictionary(column.type):
-            numbers = np.append(self.of(column.dictionary), np.int32(-1))
-            return numbers[np.asarray(column.indices.fill_null(-1))]
-        if self._table is None:
-            return np.asarray(pc.index_in(_canonical(column), self._values).fill_null(-1))
-        values = np.asarray(column.cast(pa.int64()).fill_null(self._low - 1))
-        return self._table.take(values - (self._low - 1), mode="clip")
+        if not pa.types.is_dictionary(column.type):
+            return self._number(column)
+        numbers = np.append(self._number(column.dictionary), np.int32(-1))
+        return numbers[np.asarray(column.indices.fill_null(-1))]
+
+
+def _integers(column: pa.Array, for_null: int) -> Array:
+    column = column.cast(pa.int64())
+    return np.asarray(column.fill_null(for_null) if column.null_count else column)
+
+
+def _by_offset(before: int, table: Array, column: pa.Array) -> Array:
+    return table.take(_integers(column, before) - before, mode="clip")
+
+
+def _by_hash(numbers_of: Callable[[Array], Array], column: pa.Array) -> Array:
+    numbers = numbers_of(_integers(column, 0))
+    return np.where(column.is_null(), np.int32(-1), numbers) if column.null_count else numbers
+
+
+def _by_arrow(distinct: pa.Array, column: pa.Array) -> Array:
+    return np.asarray(pc.index_in(_canonical(column), distinct).fill_null(-1))
 
 
 class Lookup:

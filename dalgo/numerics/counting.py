@@ -1,0 +1,38 @@
+"""Small sweeps over a block's labels and scores, for which NumPy would make several temporary arrays."""
+
+import numpy as np
+
+from dalgo.numerics.arrays import Array, Floats, Integers, read_only
+from dalgo.numerics.compiler import kernel
+
+
+def look_up(table: Integers, codes: Integers, out: Integers) -> Integers:
+    """`out[:] = table[codes]`, for unsigned codes."""
+    _look_up(read_only(table), read_only(codes), out)
+    return out
+
+
+def squashed_histogram(
+    scores: Floats, positive: Array, weights: Floats, centre: float, spread: float, bins: int
+) -> Floats:
+    """The weight of negative and of positive rows in each bin, (2, bins). Half the bins lie within `spread`."""
+    out = np.zeros((2, bins))
+    _squashed_histogram(read_only(scores), read_only(positive), read_only(weights), centre, spread, out)
+    return out
+
+
+@kernel
+def _look_up(table: Array, codes: Array, out: Array) -> None:
+    for row in range(len(codes)):
+        out[row] = table[codes[row]]
+
+
+@kernel
+def _squashed_histogram(
+    scores: Array, positive: Array, weights: Array, centre: float, spread: float, out: Array
+) -> None:
+    bins = out.shape[1]
+    for row in range(len(scores)):
+        gap = scores[row] - centre
+        place = (gap / (abs(gap) + spread) + 1) * (bins / 2)
+        out[np.uint8(positive[row]), np.uint32(place if place < bins else bins - 1)] += weights[row]
