@@ -35,7 +35,14 @@ def validate(model: type[Validated], data: Any, key_noun: str = "key") -> Valida
     except ValidationError as failure:
         # A union fails once for each branch; the one that got furthest is the one that was meant.
         problems = [(_path_in(data, error), error) for error in failure.errors()]
-        path, error = max(problems, key=lambda pair: (pair[1]["type"] == "extra_forbidden", len(pair[0])))
+        path, error = max(
+            problems,
+            key=lambda pair: (
+                pair[1]["type"] == "extra_forbidden",
+                len(pair[0]),
+                pair[1]["type"] == "value_error",
+            ),
+        )
         problem = _explain(json_schema(model), path, error, key_noun)
         problem.about = (*path, *problem.about) if error["type"] == "value_error" else tuple(path)
         raise problem from None

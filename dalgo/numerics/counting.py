@@ -15,7 +15,7 @@ def look_up(table: Integers, codes: Integers, out: Integers) -> Integers:
 def squashed_histogram(
     scores: Floats, positive: Array, weights: Floats, centre: float, spread: float, bins: int
 ) -> Floats:
-    """The weight of negative and of positive rows in each bin, (2, bins). Half the bins lie within `spread`."""
+    """Negative and positive rows' weight in each bin, (2, bins). Half the bins lie within `spread`."""
     out = np.zeros((2, bins))
     _squashed_histogram(read_only(scores), read_only(positive), read_only(weights), centre, spread, out)
     return out

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import dalgo
 from dalgo.engine import sizing
-from dalgo.tables.steps import join
+from dalgo.tables.steps import aggregate, join
 from tests.helpers import oracle, write_files
 
 ODD = 'odd "x", y'
@@ -190,6 +190,14 @@ def test_with_everything_on_disk(tmp_path, small_shares, monkeypatch, name):
     monkeypatch.setattr(store, "resident_bytes", lambda: float("inf"))
     monkeypatch.setattr(sizing, "WHOLE_BYTES", 1)
     agrees(tmp_path, 5, 400, [name], False, monkeypatch)
+
+
+@pytest.mark.parametrize("name", ["sums", "spread", "total"])
+def test_groups_too_many_to_sum_up_in_each_task(tmp_path, small_shares, monkeypatch, name):
+    monkeypatch.setattr(aggregate, "_TELLING_ROWS", 0)
+    monkeypatch.setattr(aggregate, "_HARDLY_FEWER", 0)
+    monkeypatch.setattr(sizing, "block_rows", lambda _: 17)
+    agrees(tmp_path, 6, 400, [name], True, monkeypatch)
 
 
 def rows(table):

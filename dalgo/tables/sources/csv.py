@@ -31,6 +31,7 @@ class _Piece(NamedTuple):
 
 class _Survey(NamedTuple):
     rows: int
+    untidy_chunks: int
     columns: tuple[Evidence, ...]
 
 
@@ -59,7 +60,8 @@ class CsvSource(Node):
         surveys = Partitions.from_readers(
             partial(_survey, task, typed, options, declared) for task in self._tasks
         )
-        self._rows, found = surveys.reduce(_itself, label="types")
+        self._rows, untidy, found = surveys.reduce(_itself, label="types")
+        self._is_tidy = not untidy
         evidence = dict(zip(typed, found, strict=True))
         chooser = inference.Chooser(evidence, options, next(iter(layouts.values())).delimiter, _locate)
         self._spellings = {
@@ -84,7 +86,7 @@ class CsvSource(Node):
     def read(self, columns: Sequence[str], hints: Sequence[Hint] = ()) -> Partitions[Block]:
         spellings = {name: spelling for name in columns if (spelling := self._spellings.get(name))}
         return Partitions.from_readers(
-            partial(_read, task, only(self.schema, columns), spellings) for task in self._tasks
+            partial(_read, task, only(self.schema, columns), spellings, self._is_tidy) for task in self._tasks
         )
 
 
@@ -92,31 +94,33 @@ def _itself(survey: _Survey) -> _Survey:
     return survey
 
 
-def _cells(layout: Layout, columns: Sequence[str]) -> Iterator[tuple[int, bytes, pa.Table]]:
+def _cells(
+    layout: Layout, columns: Sequence[str], is_tidy: bool = False
+) -> Iterator[tuple[int, bytes, bool, pa.Table]]:
+    """For each chunk: its offset, its bytes, whether it needed no tidying, and its cells."""
     present = [name for name in columns if name in layout.names] or layout.names[:1]
     for offset, chunk in layout.span.chunks():
-        cells = csv_cells.parse(layout, offset, chunk, present)
-        if len(cells):
-            yield offset, chunk, cells
+        data = chunk if is_tidy else csv_cells.tidied(chunk, layout)
+        yield offset, chunk, data is chunk, csv_cells.parse(layout, offset, chunk, data, present)
 
 
 def _survey(
     pieces: list[_Piece], columns: list[str], options: TextOptions, declared: Mapping[str, object]
 ) -> Iterator[_Survey]:
     spellings = inference.candidates(options)
-    yield _Survey(0, tuple(Evidence() for _ in columns))
+    yield _Survey(0, 0, tuple(Evidence() for _ in columns))
     for layout, _ in pieces:
         ending = None
-        for ending in _cells(layout, columns):
-            offset, _chunk, cells = ending
+        for offset, chunk, was_tidy, cells in _cells(layout, columns):
+            ending = (offset, chunk, cells) if len(cells) else ending
             where = layout._replace(span=layout.span._replace(start=offset))
             found = (
-                inference.examine(cells[name].chunk(0), spellings, layout.nulls, where)
+                inference.examine(csv_cells.column_of(cells, name), spellings, layout.nulls, where)
                 if name in cells.schema.names
                 else Evidence()
                 for name in columns
             )
-            yield _Survey(len(cells), tuple(found))
+            yield _Survey(len(cells), not was_tidy, tuple(found))
         if ending and layout.span.stop is None and layout.names[0] not in declared:
             _refuse_totals(layout, *ending)
 
@@ -124,7 +128,7 @@ def _survey(
 def _refuse_totals(layout: Layout, offset: int, chunk: bytes, cells: pa.Table) -> None:
     """A spreadsheet's closing row of totals would count everything twice."""
     name = layout.names[0]
-    label = cells[name][-1].as_py()
+    label = cells[name][-1].as_py() if name in cells.column_names else None
     if label and _TOTAL.fullmatch(label) and cells[name].to_pylist().count(label) == 1:
         found = csv_cells.find(layout, offset, chunk, lambda record: record.cells[0] == label)
         raise DataError(
@@ -135,10 +139,10 @@ def _refuse_totals(layout: Layout, offset: int, chunk: bytes, cells: pa.Table) -
 
 def _locate(name: str, cell: Cell, refusing: Spelling | None) -> tuple[str, str]:
     layout: Layout = cell.where
-    offset, chunk, cells = next(_cells(layout, [name]))
+    offset, chunk, _, cells = next(_cells(layout, [name]))
     text = cell.text
     if not text and refusing:
-        suspects = csv_cells.as_null(cells[name].chunk(0), layout.nulls).drop_null()
+        suspects = csv_cells.as_null(csv_cells.column_of(cells, name), layout.nulls).drop_null()
         while len(suspects) > 1:
             half = len(suspects) // 2
             suspects = suspects[:half] if refusing.read(suspects[:half]) is None else suspects[half:]
@@ -148,13 +152,16 @@ def _locate(name: str, cell: Cell, refusing: Spelling | None) -> tuple[str, str]
     return found[0] if found else layout.span.file.path, text
 
 
-def _read(pieces: list[_Piece], schema: pa.Schema, spellings: Mapping[str, Spelling]) -> Iterator[Block]:
+def _read(
+    pieces: list[_Piece], schema: pa.Schema, spellings: Mapping[str, Spelling], is_tidy: bool
+) -> Iterator[Block]:
     blocks = (
         pa.record_batch(
             [_column(cells, field, spellings.get(field.name), piece) for field in schema], names=schema.names
         )
         for piece in pieces
-        for *_, cells in _cells(piece.layout, schema.names)
+        for *_, cells in _cells(piece.layout, schema.names, is_tidy)
+        if len(cells)
     )
     return resized(blocks, sizing.block_rows(16 * len(schema)), schema)
 
@@ -164,7 +171,7 @@ def _column(cells: pa.Table, field: pa.Field, spelling: Spelling | None, piece: 
         return pa.repeat(piece.constants[field.name], len(cells))
     if field.name not in cells.schema.names:
         return pa.nulls(len(cells), field.type)
-    text = cells[field.name].chunk(0)
+    text = csv_cells.column_of(cells, field.name)
     if spelling is None:
         return text
     if field.type == pa.string():

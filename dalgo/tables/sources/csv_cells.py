@@ -14,9 +14,8 @@ from dalgo.tables.sources.csv_layout import Layout, Record, records
 from dalgo.tables.sources.text_chunks import is_boundary, quote_marks
 
 
-def parse(layout: Layout, offset: int, chunk: bytes, columns: Sequence[str]) -> pa.Table:
-    """The cells of those columns as text, with the file's null markers as nulls."""
-    data = _tidied(chunk, layout)
+def parse(layout: Layout, offset: int, chunk: bytes, data: bytes, columns: Sequence[str]) -> pa.Table:
+    """Those columns' cells as text, with null markers as nulls. `data` is the chunk, tidied."""
     if not data:
         return pa.table({name: pa.array([], pa.string()) for name in columns})
     try:
@@ -39,6 +38,10 @@ def parse(layout: Layout, offset: int, chunk: bytes, columns: Sequence[str]) -> 
     if not layout.code_columns or b"NA" not in data:
         return cells
     return pa.table({n: cells[n] if n in layout.code_columns else as_null(cells[n], ["NA"]) for n in columns})
+
+
+def column_of(cells: pa.Table, name: str) -> pa.Array:
+    return cells[name].chunk(0) if len(cells) else pa.array([], pa.string())
 
 
 def as_null(cells: pa.Array, markers: Sequence[str]) -> pa.Array:
@@ -72,7 +75,7 @@ def _explained(layout: Layout, offset: int, chunk: bytes, error: Exception) -> D
     return DataError(f"cannot read {layout.span.file.path}: {error}")
 
 
-def _tidied(chunk: bytes, layout: Layout) -> bytes:
+def tidied(chunk: bytes, layout: Layout) -> bytes:
     """The chunk without spaces around fields, and without rows of bare delimiters."""
     delimiter = layout.delimiter
     if delimiter != " " and b" " in chunk:

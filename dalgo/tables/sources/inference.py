@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -77,7 +78,8 @@ def read_as(spelling: Spelling, cells: pa.Array, nulls: Sequence[str]) -> pa.Arr
 
 def examine(cells: pa.Array, spellings: Sequence[Spelling], nulls: Sequence[str], where: Any) -> Evidence:
     cells = cells.drop_null()
-    if len(cells) and pc.min(pc.binary_length(cells)).as_py() == 0:
+    shortest, longest = pc.min_max(pc.binary_length(cells)).as_py().values()
+    if shortest == 0:
         cells = as_null(cells, [""]).drop_null()
     if len(cells) and cells[0].as_py() in nulls:
         cells = as_null(cells, nulls).drop_null()
@@ -99,7 +101,10 @@ def examine(cells: pa.Array, spellings: Sequence[Spelling], nulls: Sequence[str]
 
     if numbers := next((array for array in values.values() if is_number(array.type)), None):
         is_float = pa.types.is_floating(numbers.type)
-        long = pc.max(pc.abs(numbers.cast(pa.float64(), safe=False))).as_py() >= _EXACT_IN_FLOAT
+        long = (
+            longest >= 16
+            and pc.max(pc.abs(numbers.cast(pa.float64(), safe=False))).as_py() >= _EXACT_IN_FLOAT
+        )
         long = long and bool(pc.match_substring_regex(cells, r"^[+-]?\d{16,}$").true_count)
         return Evidence(first, last, refused, _has_padded_numeral(cells), long, is_float, len(cells))
     if values or not any(re.match(_NUMERAL, text) for text in probes):
@@ -122,13 +127,19 @@ def examine(cells: pa.Array, spellings: Sequence[Spelling], nulls: Sequence[str]
 def _follows(spelling: Spelling, fitted: Mapping[str, pa.Array]) -> bool:
     """Whether it must fit, since a narrower spelling does."""
     if spelling in NUMBERS:
-        return "integer" in fitted and spelling.name != "integer" and len(fitted["integer"]) > 0
+        return "integer" in fitted or (spelling.name == "grouped float." and "float" in fitted)
     return "date" in fitted and spelling.name == str(pa.timestamp("us"))
 
 
 def _has_padded_numeral(cells: pa.Array) -> bool:
-    zeros = cells.filter(pc.and_(pc.starts_with(cells, "0"), pc.invert(pc.starts_with(cells, "0."))))
-    return bool(pc.match_substring_regex(zeros.unique(), r"^0[\dxX]").true_count)
+    """Whether any starts as 007 or 0x1F do. On the bytes, since this is asked of every number."""
+    if not len(cells):
+        return False
+    offsets = np.frombuffer(cells.buffers()[1], np.int32, len(cells) + 1, 4 * cells.offset)
+    data = np.frombuffer(cells.buffers()[2], np.uint8)
+    zeros = np.flatnonzero(data.take(offsets[:-1], mode="clip") == ord("0"))
+    seconds = offsets[zeros] + 1
+    return bool(np.isin(data[seconds[seconds < offsets[zeros + 1]]], list(b"0123456789xX")).any())
 
 
 class Chooser:

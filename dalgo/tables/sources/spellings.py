@@ -71,13 +71,14 @@ def _by_format(formats: list[str], cast: str, cells: pa.Array) -> pa.Array:
 
 def _numbers() -> list[Spelling]:
     exponent = r"([eE][+-]?\d+)?"
+    plain = rf"[+-]?((\d+\.?\d*|\.\d+){exponent}|(?i:inf|infinity|nan))"
     spellings = [
         Spelling("integer", pa.int64(), r"-?\d+", partial(_cast, pa.int64()), strict=True),
         Spelling("signed integer", pa.int64(), r"[+-]?\d+", partial(_grouped, ".", pa.int64())),
         Spelling(
             "float",
             pa.float64(),
-            rf"[+-]?((\d+\.?\d*|\.\d+){exponent}|(?i:inf|infinity))",
+            plain,
             partial(_cast, pa.float64()),
             ".",
             True,
@@ -85,7 +86,8 @@ def _numbers() -> list[Spelling]:
     ]
     for decimal, thousands in ((".", ","), (",", ".")):
         whole = rf"[+-]?(\d+|[1-9]\d{{0,2}}([{thousands}" + "\u00a0\u202f']" + r"\d{3})+)"
-        fraction = rf"([{decimal}]\d+)?{exponent}"
+        # With a point, it takes in all that a plain float does.
+        number = rf"{whole}([{decimal}]\d+)?{exponent}" + (f"|{plain}" if decimal == "." else "")
         spellings += [
             Spelling(
                 f"grouped integer{decimal}",
@@ -97,7 +99,7 @@ def _numbers() -> list[Spelling]:
             Spelling(
                 f"grouped float{decimal}",
                 pa.float64(),
-                whole + fraction,
+                number,
                 partial(_grouped, decimal, pa.float64()),
                 decimal,
             ),

@@ -29,11 +29,15 @@ _RULES: dict[str, tuple[tuple[str, ...], str]] = {
     "var_pop": (_MOMENTS, f"{_SQUARES} / sum({{0}})"),
     "stddev_pop": (_MOMENTS, f"sqrt({_SQUARES} / sum({{0}}))"),
 }
+#: A part's value for one row, where that is not just its argument.
+_ALONE = {"count": "{} IS NOT NULL", "var_pop": "{} * 0"}
 
 
 class Partials(NamedTuple):
     #: What each task selects beside the keys, by name.
     parts: dict[str, str]
+    #: The same, for a group of one row, without grouping.
+    alone: dict[str, str]
     #: What the combining query reads from, and its expression for each value.
     source: str
     values: list[str]
@@ -61,7 +65,9 @@ def take_apart(
     whole = f"PARTITION BY {', '.join(map(identifier, keys))}" if keys else ""
     source = f"(SELECT *, {', '.join(pieces.means)} FROM _rows WINDOW whole AS ({whole}))"
     parts = {name: sql for sql, name in pieces.parts.items()}
-    return Partials(parts, source if pieces.means else "_rows", values) if parts or keys else None
+    return (
+        Partials(parts, pieces.alone, source if pieces.means else "_rows", values) if parts or keys else None
+    )
 
 
 class _Pieces:
@@ -71,6 +77,7 @@ class _Pieces:
         self._schema, self._prefix = schema, prefix
         self._combinations: dict[str, str] = {}
         self.parts: dict[str, str] = {}  # from SQL to name, so that equal parts are computed once
+        self.alone: dict[str, str] = {}
         self.means: list[str] = []
         self.types: dict[str, pa.DataType] = {}
 
@@ -82,8 +89,7 @@ class _Pieces:
         functions, combine = _RULES[call["function_name"].lower()]
         if len(functions) > 1 and sql_type != "DOUBLE":  # the mean of dates, say
             return None
-        texts = (syntax.render(_renamed(call, function)) for function in functions)
-        parts = [self.parts.setdefault(text, f"{self._prefix}{len(self.parts)}") for text in texts]
+        parts = [self._part(_renamed(call, function), expression) for function in functions]
         name = f"{self._prefix}_{len(self.types)}"
         if functions == _MOMENTS:
             self.means.append(
@@ -92,6 +98,17 @@ class _Pieces:
         self._combinations[name] = f"CAST({combine.format(*parts, mean=name)} AS {sql_type})"
         self.types[name] = arrow
         return syntax.parse(name)
+
+    def _part(self, call: syntax.Tree, expression: Expression) -> str:
+        name = self.parts.setdefault(syntax.render(call), f"{self._prefix}{len(self.parts)}")
+        value = f"({syntax.render(call['arguments'][0]['expression'])})" if call["arguments"] else "1"
+        if call["filter"]:
+            value = f"(CASE WHEN {syntax.render(call['filter'])} THEN {value} END)"
+        if call["function_name"] in ("count_if", "countif"):
+            value = f"{value}::BOOLEAN"
+        alone = _ALONE.get(call["function_name"].removesuffix("_star"), "{}").format(value)
+        self.alone[name] = f"CAST({alone} AS {_type_of(call, expression, self._schema)[0]})"
+        return name
 
     def combination_for(self, tree: syntax.Tree) -> syntax.Tree | None:
         sql = self._combinations.get(syntax.bare_column(tree) or "")

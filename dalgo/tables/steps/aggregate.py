@@ -21,6 +21,8 @@ from dalgo.tables.sql.partials import take_apart
 from dalgo.tables.steps.sort import SortKey, sorted_blocks
 from dalgo.tables.types import type_name
 
+# If a block of this many rows keeps this share of them as groups, summing up costs more than it saves.
+_TELLING_ROWS, _HARDLY_FEWER = 20_000, 0.85
 _WIDE_INTEGER = pa.decimal128(38, 0)  # as which DuckDB gives a sum of integers
 
 
@@ -32,12 +34,19 @@ class _Grouping:
 
     @staticmethod
     def of(
-        keys: Sequence[str], values: Mapping[str, str], source: str, params: Mapping[str, Any], timezone: str
+        keys: Sequence[str],
+        values: Mapping[str, str],
+        source: str,
+        params: Mapping[str, Any],
+        timezone: str,
+        *,
+        grouped: bool = True,
     ) -> "_Grouping":
         quoted = list(map(identifier, keys))
         selected = [*quoted, *(f"{sql} AS {identifier(name)}" for name, sql in values.items())]
         used = {name for sql in values.values() for name in syntax.parameters_in(syntax.parse(sql))}
-        sql = f"SELECT {', '.join(selected)} FROM {source} GROUP BY {', '.join(quoted) or '()'}"
+        sql = f"SELECT {', '.join(selected)} FROM {source}"
+        sql += f" GROUP BY {', '.join(quoted) or '()'}" if grouped else ""
         return _Grouping(sql, {name: params[name] for name in used}, timezone)
 
 
@@ -87,7 +96,8 @@ class Aggregate(Node):
         source, values = "_rows", [each.sql for each in expressions]
         if partials := take_apart(expressions, self.keys, self.parent.schema, prefix):
             first = _Grouping.of(self.keys, partials.parts, "_rows", params, self.timezone)
-            blocks = blocks.map_streams(_sum_up, first).needing(shuffle.WHOLE_TASK_BYTES)
+            alone = _Grouping.of(self.keys, partials.alone, "_rows", params, self.timezone, grouped=False)
+            blocks = blocks.map_streams(_sum_up, first, alone).needing(shuffle.WHOLE_TASK_BYTES)
             source, values = partials.source, partials.values
         last = _Grouping.of(
             self.keys,
@@ -121,12 +131,23 @@ def as_declared(columns: Sequence[pa.Array], schema: pa.Schema) -> list[pa.Array
     return results
 
 
-def _sum_up(blocks: Iterable[Block], _: int, grouping: _Grouping) -> Iterator[Block]:
-    for batch in batched(until_stopped(blocks), sizing.WHOLE_BYTES):
-        alike = all(block.schema == batch[0].schema for block in batch)
-        rows = pa.Table.from_batches(batch) if alike else to_table(batch)
+def _sum_up(blocks: Iterable[Block], _: int, grouping: _Grouping, alone: _Grouping) -> Iterator[Block]:
+    def applied(which: _Grouping, batch: list[Block]) -> Block:
+        rows = (
+            pa.Table.from_batches(batch)
+            if all(b.schema == batch[0].schema for b in batch)
+            else to_table(batch)
+        )
         # A NaN here, from infinities, must spoil the total, as it would in one sum.
-        yield query(grouping.sql, {"_rows": rows}, grouping.params, grouping.timezone, keep_nan=True)
+        return query(which.sql, {"_rows": rows}, which.params, which.timezone, keep_nan=True)
+
+    stream = until_stopped(blocks)
+    first = next(stream)
+    yield (sums := applied(grouping, [first]))
+    if len(first) >= _TELLING_ROWS and len(sums) > _HARDLY_FEWER * len(first):
+        yield from (applied(alone, [block]) for block in stream)
+    else:
+        yield from (applied(grouping, batch) for batch in batched(stream, sizing.WHOLE_BYTES) if batch)
 
 
 def _finish(blocks: Iterable[Block], _: int, grouping: _Grouping, schema: pa.Schema) -> Iterator[Block]:

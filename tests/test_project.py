@@ -1,0 +1,61 @@
+"""The docs' code runs, the generated page is current, and the benchmarks start."""
+
+import re
+import runpy
+import subprocess
+import sys
+
+import pytest
+
+import dalgo
+from dalgo.cli.reference import as_markdown
+from dalgo.pipeline.examples import write_example
+from tests.helpers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"(?s)```{language}\n(.*?)```", page.read_text())
+
+
+def test_the_algorithm_reference_is_current():
+    assert (ROOT / "docs/algorithms.md").read_text() == as_markdown(None), (
+        "dalgo algorithms --markdown writes it"
+    )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_samples_run(page, tmp_path, monkeypatch):
+    for link in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
+        assert (page.parent / link).exists(), link
+    monkeypatch.chdir(tmp_path)
+    write_example("daily", tmp_path)
+    for text in blocks(page, "yaml"):
+        if "sources:" in text:
+            (tmp_path / "sample.yaml").write_text(text)
+            assert dalgo.run("sample.yaml").outputs
+    (tmp_path / "sample.py").write_text("\n".join(blocks(page, "python")))
+    runpy.run_path("sample.py")
+
+
+def test_the_benchmarks_run(tmp_path):
+    works = [
+        "kmeans-20",
+        "logistic-10",
+        "etl",
+        "tpch-3",
+        "help",
+        "--only",
+        "scikit-learn",
+        "DuckDB",
+        "Dask DataFrame",
+    ]
+    command = [sys.executable, "-m", "benchmarks", "--tiny", "--data", tmp_path, *works]
+    printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert printed.returncode == 0, printed.stderr
+    qualities = [
+        float(found) for found in re.findall(r"\| ([\d.e+]+)(?: \(.*\))? \|$", printed.stdout, re.MULTILINE)
+    ]
+    for ours, *theirs in (qualities[:2], qualities[2:4], qualities[4:7], qualities[7:10]):
+        assert theirs == pytest.approx([ours] * len(theirs), rel=1e-4) and theirs
