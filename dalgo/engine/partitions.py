@@ -19,7 +19,7 @@ from dalgo.engine.memory import TASK_BYTES
 from dalgo.engine.schedulers import Graph
 from dalgo.engine.session import current_session
 from dalgo.engine.store import Extent, Stored
-from dalgo.engine.task import until_stopped, with_tallies
+from dalgo.engine.task import tally, until_stopped, with_tallies
 
 Block = TypeVar("Block")
 Mapped = TypeVar("Mapped")
@@ -143,7 +143,7 @@ class Partitions(Generic[Block]):
             for key, stream in zip(keys, self.streams, strict=True)
         }
         filling = replace(self, graph={**self.graph, **stores})
-        return filling._run(label, [Task(None, measure, TaskRef(key)) for key in keys], keys)
+        return filling._run(label, [Task(None, _measured, measure, TaskRef(key)) for key in keys], keys)
 
     def _run(self, label: str, summaries: Sequence[Task], keep: Sequence[Any] = ()) -> tuple[Any, list[Any]]:
         name = unique_name(label)
@@ -232,5 +232,11 @@ def _store_repeatable(name: str, reread: Callable[[], Iterable[Any]]) -> Stored:
     return Stored(name, reread).fill(reread())
 
 
+def _measured(measure: Callable[[Stored], Summary], stored: Stored) -> Summary:
+    for event, count in stored.tallies.items():
+        tally(event, count)
+    return measure(stored)
+
+
 def _extents(stored: Stored) -> list[list[Extent]]:
-    return [stored.extents]
+    return [stored.measured()]

@@ -12,6 +12,7 @@ from dask.system import CPU_COUNT
 
 from dalgo.engine.memory import resident_bytes
 from dalgo.engine.task import Host, adopt_thread, temporary_folder
+from dalgo.errors import DalgoError
 
 Graph = Mapping[Any, Any]
 
@@ -122,7 +123,7 @@ class Cluster:
         on_progress: Callable[[], None] | None,
         task_bytes: int,
     ) -> tuple[Any, list[Any]]:
-        from distributed import as_completed
+        from distributed import KilledWorker, as_completed
 
         watched = [key for key in watch if on_progress and key != result]
         futures = self._client.get(graph, [result, *keep, *watched], sync=False)
@@ -135,6 +136,10 @@ class Cluster:
                     future.release()
                     on_progress()
             return answer.result(), kept
-        except BaseException:
+        except BaseException as error:
             self._client.cancel(futures)
+            if isinstance(error, KilledWorker):
+                raise DalgoError(
+                    "several workers died on one task, most likely for want of memory"
+                ) from error
             raise

@@ -5,11 +5,12 @@ import pickle
 import tempfile
 import threading
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from dalgo.engine.memory import resident_bytes
-from dalgo.engine.task import current_host, until_stopped
+from dalgo.engine.task import current_host, until_stopped, with_tallies
 
 #: A larger partition is read again where it is needed, not sent, since sending holds it whole.
 _LARGEST_SENT = 256 * 2**20
@@ -82,19 +83,26 @@ class Stored:
         self._entries = held
         self._lock = threading.Lock()
         self.extents = [Extent(len(block), block.nbytes) for block in held or ()]
+        #: Of making the blocks, for the pass that stores them to report.
+        self.tallies: Counter[Any] = Counter()
 
     def fill(self, blocks: Iterable[Any]) -> "Stored":
-        entries, extents = [], []
-        for block in until_stopped(blocks):
-            extents.append(Extent(len(block), block.nbytes))
-            entries.append(self._keep(block))
-        self._entries, self.extents = entries, extents
+        def keep_all() -> list[tuple[Extent, Any]]:
+            return [(Extent(len(block), block.nbytes), self._keep(block)) for block in until_stopped(blocks)]
+
+        kept, self.tallies = with_tallies(keep_all)
+        self.extents, self._entries = [extent for extent, _ in kept], [entry for _, entry in kept]
         return self
 
-    def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[Any]:
+    def measured(self) -> list[Extent]:
+        """Of each block. A partition that travelled as its recipe is made again first."""
         with self._lock:
             if self._entries is None and self._reread:
                 self.fill(self._reread())
+        return self.extents
+
+    def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[Any]:
+        self.measured()
         if self._entries is None:
             raise RuntimeError("cached blocks were read after their cache had ended")
         for entry in self._entries[start:stop]:
@@ -121,8 +129,8 @@ class Stored:
     def __reduce__(self) -> tuple[Any, ...]:
         large = sum(extent.nbytes for extent in self.extents) > _LARGEST_SENT
         if self._reread and (large or self._entries is None):
-            return Stored, (self._cache, self._reread)
-        return Stored, (self._cache, None, list(self.blocks()))
+            return Stored, (self._cache, self._reread), {"tallies": self.tallies}
+        return Stored, (self._cache, None, list(self.blocks())), {"tallies": self.tallies}
 
 
 def _round_up(size: int, unit: int) -> int:

@@ -27,7 +27,11 @@ class Checked(NamedTuple):
 
 def check(path: Path, params: Mapping[str, Any]) -> Checked:
     """Plan the pipeline, then try its steps on the first rows of each source. No model is fitted."""
-    plan = Plan(Pipeline(path, params), sampled=True)
+    with session(observer=RunObserver()):
+        return _checked(Plan(Pipeline(path, params), sampled=True))
+
+
+def _checked(plan: Plan) -> Checked:
     text_sources = []
     for node in plan.nodes:
         if node.name in plan.unchecked or node.kind == "model":

@@ -10,6 +10,7 @@ from dalgo.errors import UsageError
 from dalgo.learning.checks import MetricChecks
 from dalgo.learning.estimator import Estimator
 from dalgo.pipeline.checks import TableChecks
+from dalgo.pipeline.counting import Counted
 from dalgo.pipeline.definitions import Definition, NodeDefinition, Pipeline
 from dalgo.pipeline.spec import ModelSpec, OutputSpec, SourceSpec, TableSpec
 from dalgo.tables import storage
@@ -70,8 +71,11 @@ class Plan:
                 for index, step in enumerate(node.spec.steps):
                     with node.placing("steps", index):
                         rows = step.apply(rows, self, node.document.path.parent.absolute())
-            is_shared = self.readers[node.name] + bool(node.spec.checks) > 1
-            self.tables[node.name] = rows.cache() if is_shared and rows.node.worth_keeping else rows
+            if rows.node.worth_keeping and self.readers[node.name] + bool(node.spec.checks) > 1:
+                rows = rows.cache()
+            elif rows.node.worth_keeping and node.kind == "table":
+                rows = rows.with_node(Counted(rows.node, node.name))
+            self.tables[node.name] = rows
             self.plan_checks(node, node.spec)
 
     def plan_checks(self, node: NodeDefinition, spec: SourceSpec | TableSpec) -> None:

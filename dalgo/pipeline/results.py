@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from dalgo.engine.session import Observer
 from dalgo.errors import counted, without_secrets
 from dalgo.learning.estimator import Estimator
+from dalgo.pipeline.counting import PartitionRead
 
 
 @dataclass
@@ -59,13 +60,16 @@ class RunObserver(Observer):
     def __init__(self) -> None:
         self.result = RunResult()
         self.current: str | None = None
+        self.partitions_read: dict[PartitionRead, int] = {}
 
     def started(self, node: str, action: str) -> None:
         """Work on a node begins, such as `fitting` or `writing`."""
         self.current = node
 
     def tallied(self, event: Any, rows: int) -> None:
-        if self.current is None:
-            return super().tallied(event, rows)
-        notes, note = self.result.nodes[self.current].notes, f"{event} ({counted(rows, 'row')})"
-        return None if note in notes else notes.append(note)
+        if isinstance(event, PartitionRead):
+            self.partitions_read[event] = rows
+        elif self.current is None:
+            super().tallied(event, rows)
+        elif (note := f"{event} ({counted(rows, 'row')})") not in self.result.nodes[self.current].notes:
+            self.result.nodes[self.current].notes.append(note)

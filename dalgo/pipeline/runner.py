@@ -14,6 +14,7 @@ from dalgo.engine.session import session
 from dalgo.errors import CheckError, DalgoError, DataError
 from dalgo.learning import saving
 from dalgo.learning.inputs import Input
+from dalgo.pipeline.counting import Counted
 from dalgo.pipeline.definitions import Definition, NodeDefinition, Pipeline
 from dalgo.pipeline.plan import Plan
 from dalgo.pipeline.results import NodeResult, Published, RunObserver, RunResult
@@ -76,8 +77,9 @@ class Runner:
                     self.plan.build(node)
                 if isinstance(node.spec, ModelSpec):
                     self._fit(node, node.spec, enforce)
-            if enforce and node.kind != "model" and node.spec.checks:
+            if enforce and not isinstance(node.spec, ModelSpec) and node.spec.checks:
                 with self._working(node.name, "checking", node):
+                    self.plan.plan_checks(node, node.spec)  # the tables that they refer to are now final
                     self._check(node)
 
     def stage(self, output: Definition[OutputSpec], publication: Publication) -> Published:
@@ -99,7 +101,10 @@ class Runner:
         for node in self.plan.nodes:
             if node.kind != "model":
                 with self._working(node.name, "", node):
-                    self._result.nodes[node.name].rows = self.plan.tables[node.name].count()
+                    rows = self.plan.tables[node.name].node
+                    if isinstance(rows, Counted):
+                        rows.settle(self._observer.partitions_read)
+                    self._result.nodes[node.name].rows = rows.count()
 
     def _fit(self, node: NodeDefinition, spec: ModelSpec, enforce: bool) -> None:
         model, result = self.plan.models[node.name], self._result.nodes[node.name]

@@ -175,6 +175,16 @@ def test_a_table_that_feeds_several_is_computed_once(shop):
     assert Path("out/t.csv").read_text() == Path("out/u.csv").read_text()
 
 
+@pytest.mark.parametrize("step", ["aggregate: {by: state}", "filter: id = 2", "sort: id"])
+def test_a_table_with_one_reader_is_counted_as_it_passes(shop, step):
+    write_text(
+        Path("logic.py"), "def note(rows):\n    open('calls', 'x').close()\n    return rows[rows.id < 5]\n"
+    )
+    text = shop("python: logic:note").read_text().replace("{t: out/t.csv}", "{u: out/u.csv}")
+    result = dalgo.run(write_text(Path("p.yaml"), text + f"  u:\n    from: t\n    steps:\n      - {step}\n"))
+    assert result.nodes["t"].rows == 4
+
+
 def test_the_daily_example_equals_one_query(tmp_path):
     result = dalgo.run(write_example("daily", tmp_path))
     data = ROOT / "pipelines/data"

@@ -76,7 +76,7 @@ def test_each_write_of_a_delta_table_is_one_commit_that_others_read(place, keys,
     location, table = f"{place}/t", dalgo.table(ROWS)
     assert table.write(location, format="delta", partition_by=keys) == 5
     assert by_id(dalgo.read(location).to_arrow()) == by_id(ROWS)
-    assert by_id(pa.table(their_table(location).to_pyarrow_table(engine="datafusion"))) == by_id(ROWS)
+    assert by_id(their_table(location).to_pyarrow_table(engine="datafusion").cast(ROWS.schema)) == by_id(ROWS)
 
     for version, (changed, new_keys) in enumerate(
         [

@@ -85,6 +85,7 @@ def test_compressed_files(read):
         ("a,b\nx,1,2\ny,3,4\n", "line 2: expected 2 fields"),
         ('a,b\n1,x\n2,"y\n3,z\n', "line 3: a quote is never closed"),
         ("a,b\nx,1.5\ny,#DIV/0!\nz,2.5\n", "line 3: the column 'b' holds numbers, but here '#DIV/0!'"),
+        ("a,b\nx,15\ny,(25)\n", r"line 3: the column 'b' holds numbers, but here '\(25\)'"),
         ("a,b\nname,kg\nx,1\ny,2\n", "line 2: the column 'b' holds numbers, but here 'kg'"),
         ("a,b\nx,1\ny,2\nTotal,3\n", "line 4: the last row looks like a row of totals"),
         ("x,1\ny,2\n", "line 1: expected column names"),

@@ -16,6 +16,8 @@ from dalgo.tables.sources.text_options import TextOptions
 from dalgo.tables.types import is_number, type_name
 
 _NUMERAL = r"^[+-]?(\d[\d.,]*\d|\d|[.,]\d+)([eE][+-]?\d+)?$"
+# A spreadsheet's error, or a number with its sign or its digits written another way.
+_DRESSED = re.compile(r"#[A-Z/0]+[!?]|\([\d.,]+\)|[\d.,]+-|[\u2212\u2013][\d.,]+|[\uff0d-\uff19]+")
 _PROBED = 32
 _EXACT_IN_FLOAT = 2**53
 
@@ -228,9 +230,14 @@ class Chooser:
     def _refuse_stray(self, name: str, evidence: Evidence) -> None:
         """Measurements with a few other cells, or a row of units or totals, must not pass as text."""
         stray = evidence.first_other
-        if stray is None or evidence.others > evidence.numerals / 2:
+        if stray is None or not evidence.numerals:
             return
-        if evidence.has_fraction or (evidence.others == 1 and stray.text == (evidence.first or stray).text):
+        is_heading = evidence.others == 1 < evidence.numerals and stray.text == (evidence.first or stray).text
+        if (
+            is_heading
+            or _DRESSED.fullmatch(stray.text)
+            or (evidence.has_fraction and evidence.others <= evidence.numerals)
+        ):
             where, text = self._locate(name, stray, None)
             raise DataError(
                 f"{where}: the column {name!r} holds numbers, but here {text!r}. Mend the line, "

@@ -99,9 +99,6 @@ class Kept(RowForRow):
     def read(self, columns: Sequence[str], hints: Sequence[Hint] = ()) -> Partitions[Block]:
         return self._blocks().map(_selected, list(columns))
 
-    def release(self) -> None:
-        self._held = None
-
     def _blocks(self) -> Partitions[Block]:
         where = current_session().where  # blocks on a cluster are of no use once it has gone
         if self._held is None or self._held[0] is not where:

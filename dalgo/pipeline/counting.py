@@ -1,0 +1,46 @@
+"""Counting a table's rows as they pass to its reader, since counting them afterwards would repeat its work."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from dalgo.engine.partitions import Partitions
+from dalgo.engine.task import tally
+from dalgo.tables.blocks import Block
+from dalgo.tables.node import Node
+from dalgo.tables.sql.hints import Hint
+
+
+class PartitionRead(NamedTuple):
+    """Tallied with one more than its rows, so that an empty partition is heard of too."""
+
+    table: str
+    partition: int
+    partitions: int
+
+
+class Counted(Node):
+    worth_keeping = True
+
+    def __init__(self, parent: Node, name: str) -> None:
+        self.parent, self.schema, self.name = parent, parent.schema, name
+
+    def _count(self) -> int:
+        return self.parent.count()
+
+    def read(self, columns: Sequence[str], hints: Sequence[Hint] = ()) -> Partitions[Block]:
+        blocks = self.parent.read(columns)
+        return blocks.map_streams(_counting, self.name, len(blocks))
+
+    def settle(self, heard: Mapping[PartitionRead, int]) -> None:
+        """Take the count from the tallies, if a reader went through every partition."""
+        mine = {event: rows - 1 for event, rows in heard.items() if event.table == self.name}
+        if {event.partitions for event in mine} == {len(mine)}:
+            self.counted(sum(mine.values()))
+
+
+def _counting(blocks: Iterable[Block], index: int, name: str, partitions: int) -> Iterator[Block]:
+    rows = 0
+    for block in blocks:
+        rows += len(block)
+        yield block
+    tally(PartitionRead(name, index, partitions), rows + 1)
