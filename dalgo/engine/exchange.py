@@ -64,14 +64,16 @@ def grouped(sizes: Floats) -> list[range]:
 
 
 class _Slice:
-    """One task's rows for one reader. Nothing is copied unless it travels."""
+    """One task's rows for one reader. Those in memory are copied only if they travel."""
 
     def __init__(self, stored: Stored, start: int, stop: int, compact: Callable[[list[Any]], Any]) -> None:
         self._stored, self._start, self._stop, self._compact = stored, start, stop, compact
 
     def __iter__(self) -> Iterator[Any]:
         for each in self._stored.blocks():
-            yield each.block[each.starts[self._start] : each.starts[self._stop]]
+            rows = each.block[each.starts[self._start] : each.starts[self._stop]]
+            # A slice of a mapped block would keep far more of the file in memory than its own rows.
+            yield self._compact([rows]) if self._stored.has_spilled else rows
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, ([self._compact([block]) for block in self],)

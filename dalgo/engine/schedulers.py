@@ -18,6 +18,7 @@ Graph = Mapping[Any, Any]
 
 _GRACE_SECONDS = 1.0  # for running tasks to reach the end of a block; one that is compiling cannot
 _DRIVER_BYTES = 100 * 2**20  # for summaries and models, and libraries that load late
+_LEAST_FOR_TASKS = 400 * 2**20  # what is cached in a light pass must leave room for a heavy one
 
 
 class Scheduler(Protocol):
@@ -58,7 +59,7 @@ class Threads:
         # Tasks may take half of the limit even when it is used up: the cache has left them that room.
         threads = max(1, min(cores, max(room - resident_bytes(), room // 2) // task_bytes))
         stop = threading.Event()
-        host = Host(room - threads * task_bytes, temporary_folder(), stop.is_set)
+        host = Host(room - max(threads * task_bytes, _LEAST_FOR_TASKS), temporary_folder(), stop.is_set)
         watched = set(watch)
 
         def task_done(key: Any, *_: Any) -> None:

@@ -20,6 +20,11 @@ def block_rows(row_bytes: float) -> int:
     return max(1, int(min(max(BLOCK_BYTES / row_bytes, fewest), most, _LARGEST_BLOCK / row_bytes)))
 
 
+def rows_for_outputs(values_a_row: int) -> int:
+    """The most rows to work on at once, where each gives this many numbers, such as one for each class."""
+    return max(1, 2 * BLOCK_BYTES // (8 * values_a_row))
+
+
 def task_share(total_bytes: float) -> float:
     """Decoded bytes for one task: enough to repay scheduling it, and few enough to share out."""
     smallest, largest = _TASK_BYTES

@@ -82,6 +82,7 @@ class Stored:
         self._reread = reread
         self._entries = held
         self._lock = threading.Lock()
+        self.has_spilled = False
         self.extents = [Extent(len(block), block.nbytes) for block in held or ()]
         #: Of making the blocks, for the pass that stores them to report.
         self.tallies: Counter[Any] = Counter()
@@ -115,6 +116,7 @@ class Stored:
         host = current_host()
         if resident_bytes() <= host.cache_ceiling:
             return block
+        self.has_spilled = True
         with _files_lock:
             file = _files.get(self._cache) or _files.setdefault(self._cache, _SpillFile(host.spill_folder))
         buffers: list[pickle.PickleBuffer] = []

@@ -4,7 +4,7 @@ A row that is held out or dropped stays in its block with a weight of 0, so noth
 each row keeps its position, from which all sampling follows.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
@@ -12,6 +12,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 import pyarrow.compute as pc
 
+from dalgo.engine import sizing
 from dalgo.engine.partitions import Partitions
 from dalgo.errors import DataError, counted, listing
 from dalgo.learning.columns import Columns, RawBlock
@@ -129,11 +130,16 @@ class Dataset:
         """One pass: the sum of `kernel(rows, *args)` over the blocks."""
         self.ledger.passes += 1
         rows = self.raw.numbered().map(_prepare, self.encoding, self._split, self._is_holdout)
+        rows = rows.map_streams(_in_pieces, sizing.rows_for_outputs(self.encoding.class_count or 1))
         return rows.reduce(kernel, *args, label=kernel.__name__.strip("_").replace("_", " "))
 
     def sample_size(self, wanted: int) -> int:
         """As many of the wanted rows as the driver may hold."""
-        row_bytes = 8 * self.encoding.numeric_width + 4 * len(self.encoding.categories) + 12
+        row_bytes = (
+            8 * (self.encoding.numeric_width + self.encoding.class_count)
+            + 4 * len(self.encoding.categories)
+            + 12
+        )
         return min(wanted, _SAMPLE_BYTES // row_bytes)
 
     def sample(
@@ -225,6 +231,16 @@ def _prepare(numbered: tuple[int, RawBlock], encoding: Encoding, split: _Split, 
     return Rows(
         encoding.matrix(raw), labels, held if is_holdout and held is not None else weights, first, raw.memo
     )
+
+
+def _in_pieces(blocks: Iterable[Rows], _: int, most: int) -> Iterator[Rows]:
+    """A kernel keeps a number for each row and class."""
+    for rows in blocks:
+        if len(rows) <= most:
+            yield rows
+            continue
+        for start in range(0, len(rows), most):
+            yield replace(rows.take(np.arange(start, min(start + most, len(rows)))), first=rows.first + start)
 
 
 def _every_row(rows: Rows) -> list[Rows]:

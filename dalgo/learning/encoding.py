@@ -67,6 +67,10 @@ class Encoding:
         return len(self.mean)
 
     @property
+    def class_count(self) -> int:
+        return 0 if self.classes is None else len(self.classes)
+
+    @property
     def numeric_width(self) -> int:
         return self.width - sum(map(len, self.categories))
 

@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
+from dalgo.engine import sizing
 from dalgo.errors import DalgoWarning, NotFittedError, UsageError, counted, unknown_name
 from dalgo.learning import saving
 from dalgo.learning.checks import MetricChecks
@@ -260,7 +261,13 @@ class Estimator(Parameterised, _Learned):
             if self.is_fitted
             else partial(_nulls, output.schema)
         )
-        return Scorer(list(columns.features), output.schema, compute)
+        classes = self._encoding.class_count if self.is_fitted else 0
+        return Scorer(
+            list(columns.features),
+            output.schema,
+            compute,
+            sizing.rows_for_outputs(max(len(output.schema), classes)),
+        )
 
     def _apply(self, method: Method, X: Any) -> Any:
         self._require_fitted()

@@ -12,7 +12,7 @@ from dalgo.errors import UsageError
 from dalgo.learning.columns import Columns
 from dalgo.numerics.arrays import Array
 from dalgo.tables import frames
-from dalgo.tables.blocks import Block, decoded, empty_block, to_table
+from dalgo.tables.blocks import Block, decoded, empty_block, sliced, to_table
 from dalgo.tables.node import Node
 from dalgo.tables.sources.memory import MemorySource, blocks_of, is_pandas
 from dalgo.tables.steps import score
@@ -75,7 +75,12 @@ def apply_model(model: Model, method: Method, columns: Columns, X: Any) -> Any:
     scorer = model.scorer(method, node.schema)
     is_flat = method == "predict" or (method == "decision_function" and len(scorer.outputs) == 1)
     if not collections.is_dask_collection(X):
-        results = node.read(scorer.inputs).map(_score, scorer.compute, scorer.outputs).collect(method)
+        results = (
+            node.read(scorer.inputs)
+            .map_streams(sliced, scorer.most_rows)
+            .map(_score, scorer.compute, scorer.outputs)
+            .collect(method)
+        )
         return to_array(to_table(results), is_flat)
     named = dict(zip(node.schema.names, MemorySource(X).schema, strict=True))
     schema = pa.schema([named[name] for name in scorer.inputs])
@@ -105,7 +110,7 @@ def _score_chunk(
     schema: pa.Schema, wanted: pa.Schema, scorer: score.Scorer, is_flat: bool, chunk: Any
 ) -> Any:
     results = []
-    for block in blocks_of(schema, (), chunk):
+    for block in sliced(blocks_of(schema, (), chunk), 0, scorer.most_rows):
         columns = [
             decoded(column).cast(wanted.field(name).type)
             for name, column in zip(scorer.inputs, block.columns, strict=True)

@@ -1,4 +1,4 @@
-"""Counting a table's rows as they pass to its reader, since counting them afterwards would repeat its work."""
+"""Counting a table's rows as they pass to its reader; counting afterwards would repeat its work."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple

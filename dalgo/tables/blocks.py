@@ -71,14 +71,14 @@ def to_table(blocks: Iterable[Block]) -> pa.Table:
 def resized(blocks: Iterable[Block], rows: int, schema: pa.Schema) -> Iterator[Block]:
     """At least one block: small ones joined towards `rows`, and any that would decode too large cut."""
     waiting: list[Block] = []
-    count, any_given = 0, False
+    count, size, any_given = 0, 0, False
     for block in blocks:
         if len(block):
             waiting.append(block)
-            count += len(block)
-        if 2 * count >= rows:
+            count, size = count + len(block), size + block.get_total_buffer_size()
+        if 2 * count >= rows or size >= BLOCK_BYTES:
             yield from bounded(concatenate(waiting))
-            waiting, count, any_given = [], 0, True
+            waiting, count, size, any_given = [], 0, 0, True
     if waiting:
         yield from bounded(concatenate(waiting))
     elif not any_given:
@@ -96,6 +96,12 @@ def batched(blocks: Iterable[Block], nbytes: float) -> Iterator[list[Block]]:
         batch.append(block)
         size += block.nbytes
     yield batch
+
+
+def sliced(blocks: Iterable[Block], _: int, rows: int) -> Iterator[Block]:
+    """For `map_streams`: blocks of at most that many rows."""
+    for block in blocks:
+        yield from (block[start : start + rows] for start in range(0, max(len(block), 1), rows))
 
 
 def taken(block: Block, rows: Array) -> Iterator[Block]:

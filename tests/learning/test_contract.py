@@ -14,7 +14,7 @@ from sklearn.base import clone
 
 import dalgo
 from dalgo.algorithms.catalogue import ALGORITHMS
-from dalgo.engine import store
+from dalgo.engine import sizing, store
 from dalgo.learning.options import FitOptions
 from tests.helpers import ROOT, blobs, write_files
 
@@ -92,6 +92,14 @@ def test_spilled_blocks_give_the_same_bits(fit, small_blocks, monkeypatch):
     expected = fit()
     monkeypatch.setattr(store, "resident_bytes", lambda: float("inf"))
     assert_same(fit(), expected, exactly=True)
+
+
+def test_blocks_cut_small_for_wide_outputs_change_nothing(fit, monkeypatch):
+    expected = fit(holdout=0.3)
+    predicted = expected.predict(FRAME)
+    monkeypatch.setattr(sizing, "rows_for_outputs", lambda _: 53)
+    assert_same(fit(holdout=0.3), expected)
+    np.testing.assert_array_equal(dalgo.table(FRAME).predict(expected).to_arrow()["prediction"], predicted)
 
 
 def test_a_seed_repeats_and_another_differs(fit):

@@ -7,7 +7,7 @@ from functools import partial
 import pyarrow as pa
 
 from dalgo.engine.partitions import Partitions
-from dalgo.tables.blocks import Block
+from dalgo.tables.blocks import Block, sliced
 from dalgo.tables.node import Node, RowForRow, require_columns
 from dalgo.tables.sql.database import identifier
 from dalgo.tables.sql.expression import Expression, Scope, evaluate
@@ -17,6 +17,9 @@ from dalgo.tables.types import is_number, parse_type
 
 class AddColumns(RowForRow):
     """The parent's columns and some new ones. One that takes an old one's name takes its place."""
+
+    #: For one call of the computation, if it needs much memory for each row.
+    most_rows: int | None = None
 
     def __init__(self, parent: Node, added: Mapping[str, pa.DataType]) -> None:
         super().__init__(parent)
@@ -34,7 +37,9 @@ class AddColumns(RowForRow):
             return self.parent.read(columns, hints)
         inputs, compute = self.computation(new)
         needed = self.parent.needing([*(name for name in columns if name not in self.added), *inputs])
-        return self.parent.read(needed, hints).map(_add, compute, new, list(columns))
+        blocks = self.parent.read(needed, hints)
+        blocks = blocks if self.most_rows is None else blocks.map_streams(sliced, self.most_rows)
+        return blocks.map(_add, compute, new, list(columns))
 
 
 class Derive(AddColumns):

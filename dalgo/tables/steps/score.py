@@ -19,6 +19,8 @@ class Scorer(NamedTuple):
     outputs: pa.Schema
     #: From a block that holds the inputs to an array for each output. It can be pickled.
     compute: Callable[[Block], Sequence[pa.Array]]
+    #: The most rows that it should be given at once.
+    most_rows: int
 
 
 class Model(Protocol):
@@ -35,7 +37,7 @@ class Score(AddColumns):
                     f"the table already has a column {name!r}; choose another name", about=(name,)
                 )
         super().__init__(parent, dict(zip(names, scorer.outputs.types, strict=True)))
-        self.scorer = scorer
+        self.scorer, self.most_rows = scorer, scorer.most_rows
 
     def computation(self, names: list[str]) -> tuple[list[str], Callable[[Block], Sequence[pa.Array]]]:
         places = {name: index for index, name in enumerate(self.added)}
