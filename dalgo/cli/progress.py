@@ -56,6 +56,7 @@ class Bar(Display):
     @contextmanager
     def watch_pass(self, label: str, tasks: int) -> Iterator[Callable[[], None]]:
         self._progress.update(self._task, description=self._next_pass(label), total=tasks, completed=0)
+        self._progress.tasks[0].finished_time = None  # or the last pass would have stopped the clock
         yield partial(self._progress.advance, self._task)
 
     def stop(self) -> None:

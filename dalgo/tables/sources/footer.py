@@ -21,6 +21,7 @@ LAYOUT_KEY = b"dalgo"
 LAYOUT_VERSION = 1
 
 _REQUESTS_AT_ONCE = 16
+_MANY_ROWS = 2_000_000
 _TYPICAL_TEXT_BYTES = 16
 _DICTIONARY_BYTES = 2 * 2**20
 
@@ -97,6 +98,13 @@ class Footer:
             return width * self.group_rows[group]
         chunks = self._chunks(group, name)
         return sum(max(c.total_uncompressed_size, _TYPICAL_TEXT_BYTES * c.num_values) for c in chunks)
+
+    def buffered_bytes(self, group: int, columns: Sequence[str]) -> int:
+        """Arrow never drains its buffer while pages are tiny, so it ends up holding such columns' chunks."""
+        if self.group_rows[group] < _MANY_ROWS:
+            return 0
+        chunks = (chunk for name in columns if name in self.types for chunk in self._chunks(group, name))
+        return sum(c.total_compressed_size for c in chunks if c.total_compressed_size < c.num_values)
 
     def is_dictionary_text(self, group: int, name: str) -> bool:
         """Plain text costs four bytes a value at least, so a chunk much smaller kept its dictionary."""

@@ -87,7 +87,11 @@ class ParquetSource(Node):
             ]
             readers.append(partial(_read, pieces, schema, sizing.block_rows(max(row_bytes, default=1))))
         open_columns = min(len(columns) * _BYTES_PER_OPEN_COLUMN, int(max(sizes, default=0)))
-        return Partitions.from_readers(readers, TASK_BYTES + open_columns)
+        buffered = max(
+            (self.footers[file].buffered_bytes(group, columns) for file, group in groups), default=0
+        )
+        # Twice, since a buffer that grows is copied.
+        return Partitions.from_readers(readers, TASK_BYTES + open_columns + 2 * buffered)
 
     def row_groups(self, hints: Sequence[Hint] = ()) -> list[tuple[int, int]]:
         """The (file, row group) pairs that may hold a row that passes the hints."""

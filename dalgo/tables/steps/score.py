@@ -57,4 +57,6 @@ def apply(parent: Node, model: Model, method: Method, prefix: str = "") -> Node:
 
 def _chosen(scorer: Scorer, places: Mapping[str, int], names: list[str], block: Block) -> list[pa.Array]:
     outputs = scorer.compute(block)
-    return [outputs[places[name]] for name in names]
+    chosen = [outputs[places[name]] for name in names]
+    # The outputs may share one buffer, which a few of them must not keep alive.
+    return chosen if len(chosen) == len(outputs) else [pa.concat_arrays([column]) for column in chosen]
