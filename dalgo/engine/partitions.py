@@ -16,7 +16,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from dalgo.engine import sizing
 from dalgo.engine.memory import TASK_BYTES
-from dalgo.engine.schedulers import Graph
+from dalgo.engine.schedulers import Graph, Pass
 from dalgo.engine.session import current_session
 from dalgo.engine.store import Extent, Stored
 from dalgo.engine.task import tally, until_stopped, with_tallies
@@ -160,7 +160,7 @@ class Partitions(Generic[Block]):
         session = current_session()
         with session.observer.watch_pass(label, len(leaves)) as on_progress:
             (result, tallies), handles = session.scheduler.run(
-                graph, level[0], keep=keep, watch=leaves, on_progress=on_progress, task_bytes=self.task_bytes
+                Pass(graph, level[0], keep, leaves, on_progress, self.task_bytes)
             )
         for event, rows in tallies.items():
             session.observer.tallied(event, rows)

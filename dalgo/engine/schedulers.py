@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import dask
 import dask.local
@@ -21,21 +21,18 @@ _DRIVER_BYTES = 100 * 2**20  # for summaries and models, and libraries that load
 _LEAST_FOR_TASKS = 400 * 2**20  # what is cached in a light pass must leave room for a heavy one
 
 
-class Scheduler(Protocol):
-    def run(
-        self,
-        graph: Graph,
-        result: Any,
-        *,
-        keep: Sequence[Any],
-        watch: Sequence[Any],
-        on_progress: Callable[[], None] | None,
-        task_bytes: int,
-    ) -> tuple[Any, list[Any]]:
-        """The value of the key `result`, and for each key in `keep` a handle that later tasks can take.
+class Pass(NamedTuple):
+    graph: Graph
+    result: Any  # the key whose value is wanted
+    keep: Sequence[Any]  # keys whose values later passes will use
+    watch: Sequence[Any]  # keys for each of which `on_progress` is called
+    on_progress: Callable[[], None] | None
+    task_bytes: int
 
-        `on_progress` is called as each key in `watch` is done.
-        """
+
+class Scheduler(Protocol):
+    def run(self, work: Pass) -> tuple[Any, list[Any]]:
+        """The result, and for each kept key a handle that later tasks can take."""
 
 
 class Threads:
@@ -44,16 +41,8 @@ class Threads:
     def __init__(self, memory_limit: int) -> None:
         self._memory_limit = memory_limit
 
-    def run(
-        self,
-        graph: Graph,
-        result: Any,
-        *,
-        keep: Sequence[Any],
-        watch: Sequence[Any],
-        on_progress: Callable[[], None] | None,
-        task_bytes: int,
-    ) -> tuple[Any, list[Any]]:
+    def run(self, work: Pass) -> tuple[Any, list[Any]]:
+        graph, result, keep, watch, on_progress, task_bytes = work
         room = self._memory_limit - _DRIVER_BYTES
         cores = dask.config.get("num_workers", None) or CPU_COUNT
         # Tasks may take half of the limit even when it is used up: the cache has left them that room.
@@ -114,18 +103,10 @@ class Cluster:
     def __init__(self, client: Any) -> None:
         self._client = client
 
-    def run(
-        self,
-        graph: Graph,
-        result: Any,
-        *,
-        keep: Sequence[Any],
-        watch: Sequence[Any],
-        on_progress: Callable[[], None] | None,
-        task_bytes: int,
-    ) -> tuple[Any, list[Any]]:
+    def run(self, work: Pass) -> tuple[Any, list[Any]]:
         from distributed import KilledWorker, as_completed
 
+        graph, result, keep, watch, on_progress, _ = work
         watched = [key for key in watch if on_progress and key != result]
         futures = self._client.get(graph, [result, *keep, *watched], sync=False)
         answer, kept, pending = futures[0], futures[1 : 1 + len(keep)], futures[1 + len(keep) :]

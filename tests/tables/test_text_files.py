@@ -79,6 +79,7 @@ def test_compressed_files(read):
         ("d\n\n01/02/2024\n03/04/2024\n", "line 3: in the column 'd'.*ambiguous; set `date_format`"),
         ("d\n13/04/24\n", "line 2: .*ambiguous"),
         ('a,n\nx,"1,234"\n', "line 2: .*decimal or for thousands"),
+        ('ids,lat\n"1,5",40.712\n', "line 2: in the column 'lat'.*decimal or for thousands"),
         ("a;n\nx;1.234\n", "line 2: .*decimal or for thousands"),
         ('a,b\n1,"x\ny"\n2,y\n3\n4,z\n', "line 5: expected 2 fields separated by ',', found 1"),
         ("a,b\n1,x\n2,y,z\n3,z\n", "line 3: expected 2 fields"),
@@ -119,6 +120,7 @@ def test_options_settle_it(read):
 
 
 def test_other_columns_settle_it(read):
+    assert read("a,b\n1.234,x\n")["a"] == read("a\tb\n1.234\tx\n")["a"] == [1.234]
     assert read("a;b\n1,234;2,5\n") == {"a": [1.234], "b": [2.5]}
     assert read("a,b\n01/02/2024,13/02/2024\n")["a"] == [dt.date(2024, 2, 1)]
 

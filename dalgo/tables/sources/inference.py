@@ -32,7 +32,6 @@ class Evidence:
     """About one column, from some of its chunks."""
 
     first: Cell | None = None
-    last: Cell | None = None
     #: For each spelling that does not fit, a cell that it refuses, or at least that cell's chunk.
     refused: Mapping[str, Cell] | None = None
     #: It holds a numeral that a number would not preserve: 007, 0x1F, or one of very many digits.
@@ -46,7 +45,6 @@ class Evidence:
     def __add__(self, later: "Evidence") -> "Evidence":
         return Evidence(
             self.first or later.first,
-            later.last or self.last,
             {**(later.refused or {}), **(self.refused or {})},
             self.has_code or later.has_code,
             self.has_long_integer or later.has_long_integer,
@@ -89,7 +87,7 @@ def examine(cells: pa.Array, spellings: Sequence[Spelling], nulls: Sequence[str]
         return Evidence()
     # A few cells from all over rule out most spellings, at no cost.
     probes = [text for text in cells[:: max(1, len(cells) // _PROBED)].to_pylist() if text not in nulls]
-    first, last = Cell(probes[0], where), Cell(cells[-1].as_py(), where)
+    first = Cell(probes[0], where)
     refused: dict[str, Cell] = {}
     values: dict[str, pa.Array] = {}
     for spelling in spellings:
@@ -108,15 +106,14 @@ def examine(cells: pa.Array, spellings: Sequence[Spelling], nulls: Sequence[str]
             and pc.max(pc.abs(numbers.cast(pa.float64(), safe=False))).as_py() >= _EXACT_IN_FLOAT
         )
         long = long and bool(pc.match_substring_regex(cells, r"^[+-]?\d{16,}$").true_count)
-        return Evidence(first, last, refused, _has_padded_numeral(cells), long, is_float, len(cells))
+        return Evidence(first, refused, _has_padded_numeral(cells), long, is_float, len(cells))
     if values or not any(re.match(_NUMERAL, text) for text in probes):
-        return Evidence(first, last, refused, others=len(cells), first_other=first)
+        return Evidence(first, refused, others=len(cells), first_other=first)
     cells = as_null(cells, nulls).drop_null()
     is_numeral = pc.match_substring_regex(cells, _NUMERAL)
     numerals, others = cells.filter(is_numeral), cells.filter(pc.invert(is_numeral))
     return Evidence(
         first,
-        last,
         refused,
         _has_padded_numeral(numerals),
         has_fraction=bool(pc.match_substring_regex(numerals, r"^[+-]?\d*[.,]\d+$").true_count),
@@ -208,11 +205,14 @@ class Chooser:
 
     def _among(self, name: str, fitting: Sequence[Spelling]) -> Spelling:
         options = self._conventions(fitting)
-        options = {key: each for key, each in options.items() if key in self._settled} or options
+        if len(options) > 1 and fitting[0].name == "float" and self._delimiter == ",":
+            # Between commas 1.234 is a fraction, unless some "1,5", which may be a list, puts that in doubt.
+            options = options if "," in self._settled and "." not in self._settled else {".": fitting[0]}
+        else:
+            options = {key: each for key, each in options.items() if key in self._settled} or options
         if len(options) == 1:
             return next(iter(options.values()))
-        # 1.234 is a thousand only where commas are decimal, and those files use semicolons.
-        if fitting[0].name == "float" and self._delimiter != ";":
+        if fitting[0].name == "float" and self._delimiter not in ";,":
             return fitting[0]
         first = self._evidence[name].first
         assert first is not None

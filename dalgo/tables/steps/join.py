@@ -4,7 +4,7 @@ Either way rows come in the left side's order, then the right side's, with unmat
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -17,7 +17,7 @@ from dalgo.engine.task import until_stopped
 from dalgo.errors import CheckError, DataError, UsageError, counted, listing, unknown_name
 from dalgo.numerics.arrays import Array
 from dalgo.tables import shuffle
-from dalgo.tables.blocks import Block, batched, bounded, concatenate, conform, decoded, to_table
+from dalgo.tables.blocks import Block, batched, bounded, concatenate, conform, decoded, only, to_table
 from dalgo.tables.node import Node, require_columns, require_distinct, unused_name
 from dalgo.tables.sources.unify import common_type
 from dalgo.tables.sql.database import identifier
@@ -90,47 +90,51 @@ class Join(Node):
     def read(self, columns: Sequence[str], hints: Sequence[Hint] = ()) -> Partitions[Block]:
         self._check_expectation()
         keeps_right = self.how in ("right", "full")
-        stem = unused_name("_key", self.schema, self.right.schema)
-        keys = {f"{stem}{index}": arrow for index, arrow in enumerate(self.key_types)}
-        shared = {old: (new, new) for old, new in zip(self.on, keys, strict=True)} if keeps_right else {}
-        origins: dict[str, tuple[str | None, str | None]] = {
-            n: shared.get(n) or ((None, self.added[n]) if n in self.added else (n, None)) for n in columns
-        }
-
-        def side(index: int, node: Node, own_keys: Iterable[str], hints: Sequence[Hint]) -> Partitions[Block]:
-            wanted = [name for pair in origins.values() if (name := pair[index]) and name not in keys]
-            sources = dict(zip(keys, own_keys, strict=True))
-            return node.read(node.needing([*wanted, *sources.values()]), hints).map(
-                _with_keys, wanted, sources, keys
-            )
-
-        left = side(
-            0, self.left, self.on, [] if keeps_right else [h for h in hints if h.column not in self.added]
-        )
-        right = side(1, self.right, self.on.values(), [])
-        schema = pa.schema([self.schema.field(name) for name in columns])
+        plan = self._plan(columns)
+        left_hints = [] if keeps_right else [hint for hint in hints if hint.column not in self.added]
+        left, right = self._side(plan, 0, left_hints), self._side(plan, 1, [])
         place = unused_name("_place", self.schema, self.right.schema)
-        sent = shuffle.send_by_key(
-            shuffle.with_places(right, place, len(left)) if keeps_right else right, list(keys), "join"
-        )
+        right = shuffle.with_places(right, place, len(left)) if keeps_right else right
+        sent = shuffle.send_by_key(right, plan.keys, "join")
         if not keeps_right and sent.sizes.sum() <= LARGEST_BROADCAST:
-            plan = _Plan(self.how, list(keys), origins, schema)
             return left.map_beside(sent.read([range(BUCKETS)]), partial(_index, plan), partial(_probe, plan))
 
-        plan = _Plan(
-            self.how,
-            list(keys),
-            origins | {place: (place, place if keeps_right else None)},
-            schema.append(pa.field(place, pa.int64())),
-        )
-        met = shuffle.send_by_key(shuffle.with_places(left, place), list(keys), "join")
+        origins = plan.origins | {place: (place, place if keeps_right else None)}
+        plan = replace(plan, origins=origins, schema=plan.schema.append(pa.field(place, pa.int64())))
+        met = shuffle.send_by_key(shuffle.with_places(left, place), plan.keys, "join")
         groups = grouped(met.sizes + sent.sizes)
         joined = met.read(groups).map_beside(sent.read(groups), partial(_index, plan), partial(_probe, plan))
         return shuffle.in_order(joined.needing(shuffle.WHOLE_TASK_BYTES), place, met.lengths + sent.lengths)
 
+    def _plan(self, columns: Sequence[str]) -> _Plan:
+        stem = unused_name("_key", self.schema, self.right.schema)
+        keys = {name: f"{stem}{index}" for index, name in enumerate(self.on)}
+
+        def origin(name: str) -> tuple[str | None, str | None]:
+            if name in keys and self.how in ("right", "full"):
+                return keys[name], keys[name]
+            return (None, self.added[name]) if name in self.added else (name, None)
+
+        return _Plan(
+            self.how,
+            list(keys.values()),
+            {name: origin(name) for name in columns},
+            only(self.schema, columns),
+        )
+
+    def _side(self, plan: _Plan, side: int, hints: Sequence[Hint]) -> Partitions[Block]:
+        node, own_keys = self._sides[side]
+        wanted = [name for pair in plan.origins.values() if (name := pair[side]) and name not in plan.keys]
+        sources, types = (dict(zip(plan.keys, each, strict=True)) for each in (own_keys, self.key_types))
+        return node.read(node.needing([*wanted, *own_keys]), hints).map(_with_keys, wanted, sources, types)
+
+    @property
+    def _sides(self) -> list[tuple[Node, list[str]]]:
+        return [(self.left, list(self.on)), (self.right, list(self.on.values()))]
+
     def _check_expectation(self) -> None:
         for side in self._unique:
-            node, keys = ((self.left, list(self.on)), (self.right, list(self.on.values())))[side]
+            node, keys = self._sides[side]
             count, examples = repeated_keys(node, keys, 3)
             if count:
                 found = "; ".join(", ".join(f"{k}={row[k]!r}" for k in keys) for row in examples.to_pylist())
