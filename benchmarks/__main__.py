@@ -5,12 +5,20 @@ import json
 import re
 from pathlib import Path
 
-from benchmarks import etl, models, startup
+from benchmarks import etl, models, patterns, startup, supervised, trees, unsupervised
 from benchmarks.harness import measure
 
 HERE = Path(__file__).parent
-RESULTS, PAGE = HERE / "results.json", HERE.parent / "docs" / "benchmarks.md"
-SECTIONS = {"models": models.WORKLOADS, "tables": etl.WORKLOADS, "startup": startup.WORKLOADS}
+RESULTS, PAGE = HERE / "results", HERE.parent / "docs" / "benchmarks.md"
+SECTIONS = {
+    "models": models.WORKLOADS,
+    "supervised": supervised.WORKLOADS,
+    "unsupervised": unsupervised.WORKLOADS,
+    "trees": trees.WORKLOADS,
+    "patterns": patterns.WORKLOADS,
+    "tables": etl.WORKLOADS,
+    "startup": startup.WORKLOADS,
+}
 WORKLOADS = {name: workload for section in SECTIONS.values() for name, workload in section.items()}
 
 
@@ -25,7 +33,7 @@ def table(results):
             ratio = figures["seconds"] / found["dalgo"]["seconds"]
             cells = [
                 "" if index else workload.title,
-                contender,
+                contender + " (one run)" * (contender in workload.once),
                 f"{figures['seconds']:.3g}",
                 "" if contender.startswith("dalgo") else f"**{ratio:.1f}x**",
                 f"{figures['peak'] / 1e9:.2f}",
@@ -38,15 +46,19 @@ def table(results):
 
 
 def publish(new):
-    results = (json.loads(RESULTS.read_text()) if RESULTS.exists() else {}) | new
-    RESULTS.write_text(
-        json.dumps({name: results[name] for name in WORKLOADS if name in results}, indent=1) + "\n"
-    )
     page = PAGE.read_text()
     for section, workloads in SECTIONS.items():
-        text = table({name: results[name] for name in workloads if name in results})
+        file = RESULTS / f"{section}.json"
+        results = (json.loads(file.read_text()) if file.exists() else {}) | new
+        results = {name: results[name] for name in workloads if name in results}
+        if new.keys() & workloads.keys():
+            file.write_text(json.dumps(results, indent=1) + "\n")
+        text = table(results)
         page = re.sub(
-            f"(?s)(?<=<!-- {section} -->\n).*?(?=<!-- end -->)", lambda _, text=text: text + "\n", page
+            f"(?s)(?<=<!-- {section} -->\n).*?(?=<!-- end -->)",
+            lambda _, text=text: text + "\n",
+            page,
+            count=1,
         )
     PAGE.write_text(page)
 

@@ -24,6 +24,8 @@ class Workload:
     quality: Callable
     quality_name: str
     repeats: int = 3
+    #: Rivals so slow that they run once, with no warm-up.
+    once: tuple[str, ...] = ()
 
 
 def measure(workload, path, names, repeats):
@@ -42,6 +44,9 @@ def measure(workload, path, names, repeats):
             _receive(pipes[name])
         for _ in range(1 + repeats):
             for name, pipe in pipes.items():
+                if name in workload.once and runs[name]:
+                    runs[name][1:] = runs[name][:1]
+                    continue
                 pipe.send("run")
                 runs[name].append(_receive(pipe))
         qualities = {

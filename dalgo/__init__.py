@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dalgo.algorithms.catalogue import *  # noqa: F403
+    from dalgo.algorithms import *  # noqa: F403
+    from dalgo.algorithms.catalogue import load as load
     from dalgo.engine.session import session as session
     from dalgo.errors import CheckError as CheckError
     from dalgo.errors import DalgoError as DalgoError
@@ -33,12 +34,11 @@ def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("dalgo")
     if name in _HOMES or name[:1].isupper():
-        home = import_module(f"dalgo.{_HOMES.get(name, 'algorithms.catalogue')}")
+        home = import_module(f"dalgo.{_HOMES.get(name, 'algorithms')}")
         if hasattr(home, name):
             return getattr(home, name)
     raise AttributeError(f"module 'dalgo' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    algorithms = import_module("dalgo.algorithms.catalogue").ALGORITHMS.values()
-    return sorted([*_HOMES, *(algorithm.__name__ for algorithm in algorithms)])
+    return sorted([*_HOMES, *dir(import_module("dalgo.algorithms"))])

@@ -6,6 +6,7 @@ from textwrap import dedent
 
 import duckdb
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -51,3 +52,20 @@ def command(*arguments, **options):
     return subprocess.run(
         [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
     )
+
+
+def results(model):
+    return {name: model.table(name).to_pandas() for name in model.table_names()}
+
+
+def assert_same(left, right, tolerance=1e-7, names=None):
+    """Every result table. A tolerance of 0 asks for the same bits."""
+    assert left.table_names() == right.table_names() or names
+    for name in names or left.table_names():
+        found, expected = left.table(name).to_pandas(), right.table(name).to_pandas()
+        assert_close(found, expected, tolerance, name)
+
+
+def assert_close(found, expected, tolerance=1e-7, name="the result"):
+    limits = {"rtol": tolerance, "atol": tolerance / 100} if tolerance else {"check_exact": True}
+    pd.testing.assert_frame_equal(found, expected, obj=name, **limits)

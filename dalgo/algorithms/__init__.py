@@ -1,1 +1,5 @@
-"""The learning algorithms: a folder a family, a module an algorithm."""
+"""The learning algorithms: a folder a family, a module an algorithm. `__init__.pyi` lists them."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,32 +1,31 @@
-"""Every algorithm. One more import here gives it YAML, saving, its docs and the contract tests."""
+"""Finding an algorithm by its name in a pipeline or in a saved model."""
 
 import os
 
-from dalgo.algorithms.clustering.kmeans import KMeans as KMeans
-from dalgo.algorithms.linear.logistic import LogisticRegression as LogisticRegression
+from dalgo import algorithms
 from dalgo.errors import DataError, unknown_name
 from dalgo.learning import saving
-from dalgo.learning.estimator import Estimator
+from dalgo.learning.model import Model, algorithm_name
 from dalgo.tables import storage
 
-ALGORITHMS: dict[str, type[Estimator]] = {
-    member.algorithm(): member
-    for member in list(globals().values())
-    if isinstance(member, type) and issubclass(member, Estimator) and member is not Estimator
-}
+#: From each name in a pipeline to that of its class.
+ALGORITHMS = dict(sorted((algorithm_name(name), name) for name in dir(algorithms) if name[0].isupper()))
 
 
-def find_algorithm(name: str) -> type[Estimator]:
+def find_algorithm(name: str) -> type[Model]:
     if name not in ALGORITHMS:
         raise unknown_name("algorithm", name, ALGORITHMS)
-    return ALGORITHMS[name]
+    return getattr(algorithms, ALGORITHMS[name])
 
 
-def load(path: str | os.PathLike[str]) -> Estimator:
+def load(path: str | os.PathLike[str]) -> Model:
     """The model that `save` wrote, or that a pipeline published."""
-    saved = saving.read(storage.locate(path))
-    if saved.report.algorithm not in ALGORITHMS:
-        raise DataError(
-            f"{path} holds a {saved.report.algorithm!r} model, which this dalgo lacks; upgrade it"
-        )
-    return ALGORITHMS[saved.report.algorithm].restored(saved)
+
+    def restored(saved: saving.Saved) -> Model:
+        if saved.report.algorithm not in ALGORITHMS:
+            raise DataError(
+                f"{path} holds a {saved.report.algorithm!r} model, which this dalgo lacks; upgrade it"
+            )
+        return find_algorithm(saved.report.algorithm).restored(saved)
+
+    return saving.read(storage.locate(path), restored)

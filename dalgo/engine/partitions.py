@@ -5,6 +5,7 @@ partition has at least one block, which may be empty. Each pass is one Dask grap
 """
 
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -102,6 +103,36 @@ class Partitions(Generic[Block]):
         firsts = accumulate(lengths, initial=0)
         streams = (Task(None, _number, *pair) for pair in zip(self.streams, firsts, strict=False))
         return Partitions(tuple(streams), self.graph, self.task_bytes)
+
+    def scan(
+        self, kernel: Callable[..., Summary], start: Summary, *args: Any, label: str = "scan"
+    ) -> tuple["Partitions[tuple[Summary, Block]]", Summary]:
+        """One pass, and then lazily each block after `start` plus `kernel(block, *args)` over all before it.
+
+        Also gives that sum over all the blocks. The addition need not commute.
+        """
+        sums = self.map_streams(_summary_in_list, kernel, args).collect(label)
+        *before, total = accumulate(sums, merge, initial=start)
+        streams = (
+            Task(None, _scanned, stream, DataNode(None, each), kernel, args)
+            for stream, each in zip(self.streams, before, strict=True)
+        )
+        return Partitions(tuple(streams), self.graph, self.task_bytes), total
+
+    def fold(
+        self, step: Callable[..., Summary], state: Summary, *args: Any, label: str = "fold"
+    ) -> list[Summary]:
+        """One sequential pass of `state = step(state, block, *args)`, which must not alter its argument.
+
+        Gives the state before each partition, from which `map_streams` can replay it, and then the last.
+        """
+        name, graph = unique_name(f"state-{label}"), dict(self.graph)
+        before: Any = DataNode(None, (state, Counter()))
+        for index, stream in enumerate(self.streams):
+            graph[name, index] = Task((name, index), _folded, before, stream, step, args)
+            before = TaskRef((name, index))
+        states = [Task(None, _reported, TaskRef((name, index))) for index in range(len(self))]
+        return [state, *replace(self, graph=graph)._run(label, states)[0]]
 
     def reduce(self, kernel: Callable[..., Summary], *args: Any, label: str = "pass") -> Summary:
         """One pass: the sum of `kernel(block, *args)` over the blocks, as `merge` adds.
@@ -204,6 +235,36 @@ def _each(
 
 def _summarise(blocks: Iterable[Any], kernel: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     return reduce(merge, _each(blocks, 0, kernel, args))
+
+
+def _summary_in_list(
+    blocks: Iterable[Any], _: int, kernel: Callable[..., Any], args: tuple[Any, ...]
+) -> list[Any]:
+    return [_summarise(blocks, kernel, args)]
+
+
+def _scanned(
+    blocks: Iterable[Any], before: Any, kernel: Callable[..., Any], args: tuple[Any, ...]
+) -> Iterator[Any]:
+    waiting = None  # summed only if another block follows
+    for block in until_stopped(blocks):
+        before = before if waiting is None else merge(before, kernel(waiting, *args))
+        yield before, block
+        waiting = block
+
+
+def _folded(
+    before: tuple[Any, Any], blocks: Iterable[Any], step: Callable[..., Any], args: tuple[Any, ...]
+) -> tuple[Any, Any]:
+    return with_tallies(
+        reduce, lambda state, block: step(state, block, *args), until_stopped(blocks), before[0]
+    )
+
+
+def _reported(folded: tuple[Any, Counter[Any]]) -> list[Any]:
+    for event, count in folded[1].items():
+        tally(event, count)
+    return [folded[0]]
 
 
 def _merge_all(*summaries: Any) -> Any:

@@ -1,7 +1,7 @@
 """What every clustering shares: a cluster's number for each row."""
 
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import pyarrow as pa
 
@@ -15,8 +15,6 @@ from dalgo.tables.steps.score import Method
 
 
 class Clusterer(Estimator):
-    needs_target: ClassVar[bool] = False
-
     def _assign(self, matrix: Matrix) -> Integers:
         """Each row's cluster, as int32."""
         raise NotImplementedError

@@ -1,7 +1,7 @@
 """Which columns a model uses, and their values as arrays, before anything is learned from them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +10,12 @@ import pyarrow.compute as pc
 
 from dalgo.errors import DataError, UsageError
 from dalgo.learning.options import AllBut, FitOptions
+from dalgo.learning.sparse import as_matrix, sparse_features
 from dalgo.numerics.arrays import Array, Floats, Integers
 from dalgo.numerics.moments import any_beyond
 from dalgo.tables.blocks import Block
 from dalgo.tables.node import require_columns
+from dalgo.tables.table import flatten
 from dalgo.tables.types import is_number, type_name
 
 #: Squares and their sums must stay within float64.
@@ -57,6 +59,26 @@ class RawBlock:
     incomplete: Array | None
     #: See `Rows.memo`.
     memo: dict[Any, Any] = field(default_factory=dict)
+    targets: Floats | None = None  # a regression's, NaN for null
+    sparse: Any = None  # in place of `values` and `texts`, a CSR matrix
+    first: int = 0  # the position of its first row in the table
+    #: Numbers in (0, 1) that decide each row's side or fold, where its position does not.
+    draws: dict[str, Floats] = field(default_factory=dict)
+    folds: Integers | None = None
+    held: Floats | None = None  # the weights of the rows that were held out of these
+    dropped_rows: int = 0
+
+    @staticmethod
+    def placed(numbered: tuple[int, "RawBlock"]) -> "RawBlock":
+        return replace(numbered[1], first=numbered[0])
+
+    @property
+    def weighed(self) -> Floats:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def lacks_target(self) -> Array:
+        return self.labels.is_null if self.labels else np.isnan(np.asarray(self.targets))
 
     def __len__(self) -> int:
         return self.values.shape[1]
@@ -64,7 +86,9 @@ class RawBlock:
     @property
     def nbytes(self) -> int:
         coded = [*self.texts, *([self.labels] if self.labels else [])]
-        plain = [array for array in (self.values, self.weights, self.incomplete) if array is not None]
+        arrays = [self.values, self.weights, self.incomplete, self.targets, *self.draws.values()]
+        arrays += [] if self.sparse is None else [self.sparse.data, self.sparse.indices, self.sparse.indptr]
+        plain = [array for array in arrays if array is not None]
         return sum(array.nbytes for array in plain) + sum(c.codes.nbytes + c.dictionary.nbytes for c in coded)
 
 
@@ -75,17 +99,28 @@ class Columns:
     target: str | None = None
     target_type: pa.DataType | None = None
     weight: str | None = None
+    numeric_target: bool = False
+    #: If not 0, the features are the two columns of a sparse matrix this wide.
+    sparse_width: int = 0
 
     @staticmethod
-    def choose(schema: pa.Schema, options: FitOptions) -> "Columns":
-        others = [name for name in (options.target, options.weight) if name is not None]
+    def choose(schema: pa.Schema, options: FitOptions, numeric_target: bool = False) -> "Columns":
+        if sparse := sparse_features(schema):
+            if options.features is not None:
+                raise UsageError("a sparse matrix takes no `features`; slice its columns instead")
+            return Columns(sparse[0], (), numeric_target=numeric_target, sparse_width=sparse[1]).again(
+                schema, options
+            )
         if isinstance(options.features, list):
             features = options.features
         else:
+            holdout = options.held_out
             excluded = options.features.names if isinstance(options.features, AllBut) else []
             require_columns(schema, excluded)
-            features = [name for name in schema.names if name not in (*others, *excluded)]
-        require_columns(schema, [*features, *others])
+            splitters = [options.folds.key, *((holdout.key, holdout.time) if holdout else ())]
+            others = {options.target, options.weight, *excluded, *flatten(*filter(None, splitters))}
+            features = [name for name in schema.names if name not in others]
+        require_columns(schema, features)
         if not features:
             raise UsageError("expected at least one feature, but no column is left", about=("features",))
         if len(set(features)) < len(features):
@@ -95,25 +130,35 @@ class Columns:
             raise UsageError(
                 f"the target {options.target!r} is also a feature", about=("features", options.target)
             )
-        if options.weight is not None and not _is_numeric(schema.field(options.weight).type):
-            found = type_name(schema.field(options.weight).type)
+        text = tuple(name for name in features if schema.field(name).type == pa.string())
+        return Columns(tuple(features), text, numeric_target=numeric_target).again(schema, options)
+
+    def again(self, schema: pa.Schema, options: FitOptions) -> "Columns":
+        """The same features, in a table that may have its target and its weights under other names."""
+        target, weight = options.target, options.weight
+        require_columns(schema, [name for name in (target, weight) if name is not None])
+        if weight is not None and not _is_numeric(schema.field(weight).type):
+            found = type_name(schema.field(weight).type)
+            raise UsageError(f"expected numbers as weights, but {weight!r} is {found}", about=("weight",))
+        arrow = None if target is None else schema.field(target).type
+        if arrow is not None and not (_is_numeric if self.numeric_target else _is_label)(arrow):
             raise UsageError(
-                f"expected numbers as weights, but {options.weight!r} is {found}", about=("weight",)
-            )
-        target_type = None if options.target is None else schema.field(options.target).type
-        if target_type is not None and (pa.types.is_nested(target_type) or target_type == pa.null()):
-            raise UsageError(
-                f"expected labels as the target, but {options.target!r} is {type_name(target_type)}",
+                f"expected {'numbers' if self.numeric_target else 'labels'} as the target, "
+                f"but {target!r} is {type_name(arrow)}",
                 about=("target",),
             )
-        text = tuple(name for name in features if schema.field(name).type == pa.string())
-        columns = Columns(tuple(features), text, options.target, target_type, options.weight)
-        columns.require_features(schema)
-        return columns
+        self.require_features(schema)
+        return replace(self, target=target, target_type=arrow, weight=weight)
+
+    @property
+    def names(self) -> Sequence[str]:
+        """Of the features, as the user knows them."""
+        return [f"x{index}" for index in range(self.sparse_width)] or self.features
 
     @property
     def numeric(self) -> list[str]:
-        return [name for name in self.features if name not in self.text]
+        text = set(self.text)
+        return [] if self.sparse_width else [name for name in self.features if name not in text]
 
     @property
     def used(self) -> list[str]:
@@ -122,8 +167,12 @@ class Columns:
         )
 
     def require_features(self, schema: pa.Schema) -> None:
+        if self.sparse_width and not sparse_features(schema):
+            raise UsageError(
+                "the model was fitted on a sparse matrix, so give it a sparse matrix or an array"
+            )
         require_columns(schema, self.features)
-        for name in self.features:
+        for name in () if self.sparse_width else self.features:
             found = schema.field(name).type
             if found == pa.null() or (found == pa.string() if name in self.text else _is_numeric(found)):
                 continue
@@ -147,29 +196,39 @@ class Columns:
         return RawBlock(
             _stacked(numeric, numbers, len(block)),
             tuple(map(Coded.of, texts)),
-            None if target is None else Coded.of(target),
+            None if target is None or self.numeric_target else Coded.of(target),
             None if self.weight is None else _weights(self.weight, block.column(self.weight)),
             np.array([*nulls, 0 if target is None else target.null_count]),
             incomplete,
+            targets=_stacked([self.target], [target], len(block), "target")[0].astype(float, copy=False)
+            if self.target and self.numeric_target
+            else None,
+            sparse=as_matrix(block, self.features, self.sparse_width, LARGEST_VALUE)
+            if self.sparse_width
+            else None,
         )
+
+
+def _is_label(arrow: pa.DataType) -> bool:
+    return not pa.types.is_nested(arrow) and arrow != pa.null()
 
 
 def _is_numeric(arrow: pa.DataType) -> bool:
     return is_number(arrow) or arrow == pa.bool_()
 
 
-def _stacked(names: Sequence[str], columns: Sequence[pa.Array], rows: int) -> Floats:
-    single = all(column.type == pa.float32() for column in columns)
+def _stacked(names: Sequence[str], columns: Sequence[pa.Array], rows: int, role: str = "feature") -> Floats:
+    single = bool(columns) and all(column.type == pa.float32() for column in columns)
     dtype = np.dtype(np.float32 if single else np.float64)
     # Arrow's allocator keeps freed pages for the next block, and so spares their faults.
     values = np.ndarray((len(columns), rows), dtype, pa.allocate_buffer(len(columns) * rows * dtype.itemsize))
     for line, column in zip(values, columns, strict=True):
         if not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
-            column = column.cast(pa.float64())
+            column = column.cast(pa.float64(), safe=False)
         line[:] = column.to_numpy(zero_copy_only=False)
     for index in np.flatnonzero(any_beyond(values, LARGEST_VALUE)).tolist():
         found = "infinity" if np.isinf(values[index]).any() else f"a value beyond {LARGEST_VALUE:g}"
-        raise DataError(f"the feature {names[index]!r} holds {found}; filter those rows or derive a null")
+        raise DataError(f"the {role} {names[index]!r} holds {found}; filter those rows or derive a null")
     return values
 
 

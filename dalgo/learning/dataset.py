@@ -1,4 +1,4 @@
-"""The rows that an algorithm sees: read once, cached, prepared, and split into training and holdout.
+"""The rows that an algorithm sees, and the views of them that folds and ensembles need.
 
 A row that is held out or dropped stays in its block with a weight of 0, so nothing is copied and
 each row keeps its position, from which all sampling follows.
@@ -7,27 +7,30 @@ each row keeps its position, from which all sampling follows.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pyarrow.compute as pc
 
 from dalgo.engine import sizing
-from dalgo.engine.partitions import Partitions
-from dalgo.errors import DataError, counted, listing
-from dalgo.learning.columns import Columns, RawBlock
+from dalgo.engine.partitions import Partitions, unique_name
+from dalgo.learning.columns import Coded, Columns, RawBlock
 from dalgo.learning.encoding import Encoding
 from dalgo.learning.options import FitOptions
 from dalgo.learning.profile import Profile, profile
 from dalgo.numerics.arrays import Floats, Integers
 from dalgo.numerics.matrix import Matrix
-from dalgo.numerics.randomness import draw_key, row_uniforms, stream
-from dalgo.tables.node import Node
+from dalgo.numerics.randomness import Generator, draw_key, row_uniforms
 
 Summary = TypeVar("Summary")
 
+#: From a block, with its weights, to a summary that adds. It sees neither the encoding nor filled gaps.
+Survey = Callable[[RawBlock], Any]
+
 _GLIMPSED = 2000
 _SAMPLE_BYTES = 48 * 2**20
+_NO_TARGETS = np.empty(0)
 
 
 class Reducible(Protocol):
@@ -41,12 +44,15 @@ class Rows:
     """One block, as a kernel gets it."""
 
     matrix: Matrix
-    labels: Integers  # positions in the classes; -1 for one that training did not see, 0 without a target
+    labels: Integers  # positions in the classes, or `UNSEEN` or `NULL`; 0 without classes
     weights: Floats
     first: int = 0  # the position of its first row in the table
     #: Where a kernel may leave what speeds up its next pass. It lasts only while the block stays in
     #: one process's memory, so a result must never depend on it.
     memo: dict[Any, Any] = field(default_factory=dict)
+    #: A regression's target; finite even where the weight is 0. Otherwise empty.
+    targets: Floats = field(default_factory=lambda: _NO_TARGETS)
+    folds: Integers | None = None  # see `Folds.marked`
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -58,7 +64,11 @@ class Rows:
         return row_uniforms(key, self.first, len(self))
 
     def take(self, rows: Integers) -> "Rows":
-        return Rows(self.matrix.take(rows), self.labels[rows], self.weights[rows])
+        targets = self.targets[rows] if len(self.targets) else self.targets
+        folds = None if self.folds is None else self.folds[rows]
+        return Rows(
+            self.matrix.take(rows), self.labels[rows], self.weights[rows], targets=targets, folds=folds
+        )
 
     @staticmethod
     def concatenate(blocks: Sequence["Rows"]) -> "Rows":
@@ -66,88 +76,77 @@ class Rows:
             Matrix.concatenate([block.matrix for block in blocks]),
             np.concatenate([block.labels for block in blocks]),
             np.concatenate([block.weights for block in blocks]),
+            targets=np.concatenate([block.targets for block in blocks]),
         )
-
-
-@dataclass(frozen=True)
-class _Split:
-    """Which rows count."""
-
-    drops_incomplete: bool
-    fraction: float | None
-    key: int
-
-    def weights(self, first: int, raw: RawBlock) -> tuple[Floats, Floats | None, int]:
-        """Each row's weight in training and in the holdout, and the number of rows dropped."""
-        weights = np.ones(len(raw)) if raw.weights is None else raw.weights.copy()
-        masks = [raw.incomplete] if self.drops_incomplete and raw.incomplete is not None else []
-        masks += [raw.labels.is_null] if raw.labels and raw.nulls[-1] else []
-        dropped = np.flatnonzero(np.logical_or.reduce(masks)) if masks else np.empty(0, np.intp)
-        weights[dropped] = 0.0
-        if self.fraction is None:
-            return weights, None, len(dropped)
-        held = weights * (row_uniforms(self.key, first, len(raw)) < self.fraction)
-        return weights - held, held, len(dropped)
 
 
 @dataclass
 class Ledger:
-    """What a fit has done so far, on either side of the split."""
+    """What a fit has done so far, in all its views of the data."""
 
     passes: int
-    #: The latest sample, thinned.
-    glimpse: Rows | None = None
+    #: The latest sample, thinned, and the `token` of the view that it is from.
+    glimpse: tuple[str, Rows] | None = None
 
 
 @dataclass(frozen=True)
 class Dataset:
+    #: With their positions and their weights in this view.
     raw: Partitions[RawBlock]
+    columns: Columns
     encoding: Encoding
+    #: Of the training rows, even where these are their holdout.
     profile: Profile
+    options: FitOptions
     ledger: Ledger
-    _split: _Split
-    _is_holdout: bool = False
-    #: Whether these are the rows that the encoding was learned from.
+    rows: int  # of positive weight
+    weight: float
+    #: Whether these are the rows that the model is fitted on.
     is_training: bool = True
-
-    @property
-    def rows(self) -> int:
-        """Those with a positive weight."""
-        return self.profile.holdout_rows if self._is_holdout else self.profile.rows
+    #: Streamed blocks are read anew at each pass, and their positions are not those of the table.
+    is_cached: bool = True
+    surveys: dict[Survey, Any] = field(default_factory=dict)
+    #: The same for views whose matrices are the same.
+    token: str = field(default_factory=lambda: unique_name("view"))
 
     @property
     def class_totals(self) -> Floats:
-        """The training weight of each class."""
-        levels = self.profile.classes
+        """The training weight of each class. In a view of the rows, some may be 0."""
+        levels, count = self.profile.classes, self.encoding.class_count
         assert levels is not None
-        return np.bincount(pc.index_in(levels.values, self.encoding.classes), levels.weights).astype(float)
+        return np.bincount(pc.index_in(levels.values, self.encoding.classes), levels.weights, count).astype(
+            float
+        )
 
     @property
-    def holdout(self) -> "Dataset | None":
-        return None if self._split.fraction is None else replace(self, _is_holdout=True, is_training=False)
+    def blocks(self) -> Partitions[Rows]:
+        """For passes of another kind than `reduce`, which the caller counts in the `ledger`."""
+        rows = self.raw.map(as_rows, self.encoding, self.token)
+        return rows.map_streams(_in_pieces, sizing.rows_for_outputs(self.encoding.class_count or 1))
 
     def reduce(self, kernel: Callable[..., Summary], *args: Any) -> Summary:
         """One pass: the sum of `kernel(rows, *args)` over the blocks."""
         self.ledger.passes += 1
-        rows = self.raw.numbered().map(_prepare, self.encoding, self._split, self._is_holdout)
-        rows = rows.map_streams(_in_pieces, sizing.rows_for_outputs(self.encoding.class_count or 1))
-        return rows.reduce(kernel, *args, label=kernel.__name__.strip("_").replace("_", " "))
+        return self.blocks.reduce(kernel, *args, label=kernel.__name__.strip("_").replace("_", " "))
+
+    def surveyed(self, survey: Survey) -> Any:
+        """The sum of `survey(raw)` over the blocks. It costs no pass if profiling gathered it."""
+        if survey not in self.surveys:
+            self.ledger.passes += 1
+            self.surveys[survey] = self.raw.reduce(survey, label="summarise")
+        return self.surveys[survey]
+
+    # Samples
 
     def sample_size(self, wanted: int) -> int:
         """As many of the wanted rows as the driver may hold."""
-        row_bytes = (
-            8 * (self.encoding.numeric_width + self.encoding.class_count)
-            + 4 * len(self.encoding.categories)
-            + 12
-        )
-        return min(wanted, _SAMPLE_BYTES // row_bytes)
+        encoding = self.encoding
+        entries = self.profile.sparse.entries / self.profile.rows if self.profile.sparse else 0
+        row_bytes = 8 * (encoding.numeric_width + encoding.class_count) + 4 * len(encoding.categories)
+        return min(wanted, int(_SAMPLE_BYTES // (row_bytes + 12 * entries + 12)))
 
     def sample(
-        self,
-        size: int,
-        generator: np.random.Generator,
-        share: Callable[..., Floats] | None = None,
-        *args: Any,
+        self, size: int, generator: Generator, share: Callable[..., Floats] | None = None, *args: Any
     ) -> Rows:
         """About `size` rows, weighted so that a sum over them estimates the sum over all.
 
@@ -157,79 +156,94 @@ class Dataset:
         if self.rows <= size:
             return Rows.concatenate(self.reduce(_every_row))
         if share is None:
-            fraction = self.profile.holdout_rows / self.profile.rows if self._is_holdout else 1.0
-            share, args = _share_of_weight, (self.profile.weight * fraction,)
+            share, args = _share_of_weight, (self.weight,)
         sample = Rows.concatenate(self.reduce(_sample, size, key, share, args))
-        self.ledger.glimpse = sample.take(np.arange(0, len(sample), len(sample) // _GLIMPSED + 1))
+        self.ledger.glimpse = self.token, sample.take(np.arange(0, len(sample), len(sample) // _GLIMPSED + 1))
         return sample
 
-    def glimpse(self, generator: np.random.Generator) -> Rows:
+    def glimpse(self, generator: Generator) -> Rows:
         """A few rows that show the features' range. An earlier sample serves, which saves a pass."""
-        return self.ledger.glimpse or self.sample(_GLIMPSED, generator)
+        if self.ledger.glimpse and self.ledger.glimpse[0] == self.token:
+            return self.ledger.glimpse[1]
+        if self.is_cached:
+            return self.sample(_GLIMPSED, generator)
+        spread = self.blocks[:: -(-len(self.raw) // 3)]
+        return Rows.concatenate(spread.map_streams(_thinned_start).collect("glimpse"))
 
+    # Views
 
-@contextmanager
-def prepared(
-    node: Node, columns: Columns, options: FitOptions, seed: int, encoding: Encoding | None = None
-) -> Iterator[Dataset]:
-    """The training rows, cached until the `with` ends. The encoding is learned from them unless given."""
-    split = _Split(options.missing == "drop", options.holdout, draw_key(stream(seed, "holdout")))
-    with node.read(columns.used).map(columns.read).cache("read") as raw:
-        node.counted(total := sum(raw.lengths or ()))
-        found = raw.numbered().reduce(_profile, columns, split, label="profile")
-        if options.missing == "error":
-            refuse_nulls(columns, found.nulls)
-        if not found.rows or (options.holdout and not found.holdout_rows):
-            raise DataError(_why_no_rows(total, found))
-        yield Dataset(
-            raw,
-            encoding or Encoding.learn(found, columns, options),
-            found,
-            Ledger(2),
-            split,
-            is_training=encoding is None,
+    @contextmanager
+    def cached(self) -> Iterator["Dataset"]:
+        """The same rows, kept until the `with` ends, for a streaming algorithm that needs many passes."""
+        if self.is_cached:
+            yield self
+            return
+        self.ledger.passes += 1
+        with self.raw.cache("read") as raw:
+            yield replace(self, raw=raw.numbered().map(RawBlock.placed), is_cached=True)
+
+    def reweighted(self, weigh: Callable[..., Floats], *args: Any) -> "Dataset":
+        """The rows with `weigh(rows, *args)` as their weights, and the same encoding. It takes a pass."""
+        return self.profiled(self.raw.map(_reweighted, self.encoding, weigh, args))
+
+    def relabelled(self, label: Callable[..., Integers], *args: Any) -> "Dataset":
+        """The rows with `label(rows, *args)` as labels; below 0, they weigh nothing. It takes a pass."""
+        return self.profiled(self.raw.map(_relabelled, self.encoding, label, args))
+
+    @contextmanager
+    def with_features(
+        self, names: Sequence[str], compute: Callable[..., Floats], *args: Any
+    ) -> Iterator["Dataset"]:
+        """The rows with other features, `compute(rows, *args)` as (names, rows), kept until the `with` ends.
+
+        It takes two passes. To apply a model that is fitted on it, give it `Matrix.of(those features)`.
+        """
+        columns = replace(self.columns, features=tuple(names), text=(), sparse_width=0)
+        most = sizing.rows_for_outputs(len(names))
+        self.ledger.passes += 1
+        with self.raw.map_streams(_with_features, most, self.encoding, compute, args).cache(
+            "features"
+        ) as raw:
+            view = replace(self, columns=columns, is_cached=True).profiled(raw)
+            encoding = Encoding.learn(view.profile, columns, "error", FitOptions(), self.encoding.classes)
+            yield replace(
+                view, encoding=replace(encoding, classes=self.encoding.classes), token=unique_name("view")
+            )
+
+    def profiled(self, raw: Partitions[RawBlock]) -> "Dataset":
+        """These blocks as training rows, under the same encoding. It takes a pass."""
+        self.ledger.passes += 1
+        found = raw.reduce(profile, self.columns, label="profile")
+        return replace(
+            self, raw=raw, profile=found, rows=found.rows, weight=found.weight, surveys={}, is_training=True
         )
 
+    def relearned(self) -> "Dataset":
+        """With an encoding learned from these rows alone."""
+        encoding = Encoding.learn(
+            self.profile, self.columns, self.encoding.missing, self.options, self.encoding.classes
+        )
+        return replace(self, encoding=encoding, token=unique_name("view"))
 
-def refuse_nulls(columns: Columns, nulls: Integers, at_least: bool = False) -> None:
-    names = [*columns.numeric, *columns.text, columns.target]
-    found = [
-        f"{name!r} ({'at least ' * at_least}{counted(int(n), 'null')})"
-        for name, n in zip(names, nulls, strict=True)
-        if n
-    ]
-    if found:
-        choices = "`missing: drop` to leave those rows out, or `missing: impute` to fill features in"
-        if at_least:
-            choices = (
-                "`missing: drop` to predict null for those rows, or `missing: impute` to fill features in"
-            )
-        raise DataError(f"values are missing in {listing(found)}; fit with {choices}")
+    def for_testing(self, raw: Partitions[RawBlock], rows: int, weight: float) -> "Dataset":
+        """Other blocks, prepared as these training rows are."""
+        return replace(self, raw=raw, rows=rows, weight=weight, is_training=False, surveys={})
 
 
-def _why_no_rows(total: int, found: Profile) -> str:
-    if not total:
-        return "the table has no rows"
-    side = "hold out" if found.rows else "train on"
-    return (
-        f"no row is left to {side}: of {counted(total, 'row')}, {found.dropped_rows:,} lack values, "
-        f"{found.holdout_rows:,} are held out, "
-        f"and {total - found.dropped_rows - found.holdout_rows - found.rows:,} weigh 0"
-    )
-
-
-def _profile(numbered: tuple[int, RawBlock], columns: Columns, split: _Split) -> Profile:
-    weights, held, dropped = split.weights(*numbered)
-    return profile(numbered[1], columns, weights, 0 if held is None else int(np.count_nonzero(held)), dropped)
-
-
-def _prepare(numbered: tuple[int, RawBlock], encoding: Encoding, split: _Split, is_holdout: bool) -> Rows:
-    first, raw = numbered
-    weights, held, _ = split.weights(first, raw)
-    labels = encoding.labels(raw)
-    labels = np.zeros(len(raw), np.int32) if labels is None else labels
+def as_rows(raw: RawBlock, encoding: Encoding, token: str | None = None) -> Rows:
+    if token is not None and token not in raw.memo:
+        raw.memo.clear()  # another view may fill the gaps with other values
+    labels, targets = encoding.labels(raw), raw.targets
+    if targets is not None and raw.nulls[-1]:
+        targets = np.nan_to_num(targets)
     return Rows(
-        encoding.matrix(raw), labels, held if is_holdout and held is not None else weights, first, raw.memo
+        encoding.matrix(raw),
+        np.zeros(len(raw), np.int32) if labels is None else labels,
+        raw.weighed,
+        raw.first,
+        {} if token is None else raw.memo.setdefault(token, {}),
+        _NO_TARGETS if targets is None else targets,
+        raw.folds,
     )
 
 
@@ -247,6 +261,10 @@ def _every_row(rows: Rows) -> list[Rows]:
     return [rows.take(np.flatnonzero(rows.weights))]
 
 
+def _thinned_start(blocks: Iterable[Rows], _: int) -> list[Rows]:
+    return [rows.take(np.arange(0, len(rows), len(rows) // _GLIMPSED + 1)) for rows in islice(blocks, 1)]
+
+
 def _share_of_weight(rows: Rows, total: float) -> Floats:
     return rows.weights / total
 
@@ -258,3 +276,46 @@ def _sample(
     chosen = np.flatnonzero(rows.uniforms(key) < chances)
     sample = rows.take(chosen)
     return [replace(sample, weights=sample.weights / np.minimum(chances[chosen], 1.0))]
+
+
+def _reweighted(
+    raw: RawBlock, encoding: Encoding, weigh: Callable[..., Floats], args: tuple[Any, ...]
+) -> RawBlock:
+    return replace(raw, weights=weigh(as_rows(raw, encoding), *args))
+
+
+def _relabelled(
+    raw: RawBlock, encoding: Encoding, label: Callable[..., Integers], args: tuple[Any, ...]
+) -> RawBlock:
+    pieces = _in_pieces([as_rows(raw, encoding)], 0, sizing.rows_for_outputs(encoding.class_count))
+    labels = np.concatenate([label(rows, *args) for rows in pieces])
+    codes = np.where(labels < 0, encoding.class_count, labels).astype(
+        np.min_scalar_type(encoding.class_count)
+    )
+    return replace(raw, labels=Coded(codes, encoding.classes), weights=raw.weighed * (labels >= 0))
+
+
+def _with_features(
+    blocks: Iterable[RawBlock],
+    _: int,
+    most: int,
+    encoding: Encoding,
+    compute: Callable[..., Floats],
+    args: tuple[Any, ...],
+) -> Iterator[RawBlock]:
+    for raw in blocks:
+        whole = as_rows(raw, encoding)
+        for rows in _in_pieces([whole], 0, most):
+            part = slice(rows.first - raw.first, rows.first - raw.first + len(rows))
+            values = np.ascontiguousarray(compute(rows, *args))
+            yield RawBlock(
+                values,
+                (),
+                raw.labels and Coded(raw.labels.codes[part], raw.labels.dictionary),
+                rows.weights,
+                np.zeros(len(values) + 1, int),
+                None,
+                targets=None if raw.targets is None else rows.targets,
+                first=rows.first,
+                draws={name: draws[part] for name, draws in raw.draws.items()},
+            )

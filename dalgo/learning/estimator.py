@@ -1,46 +1,36 @@
-"""The contract that every algorithm keeps, written once.
+"""Models that learn from a matrix of features: its preparation, their evaluation, and their outputs.
 
-An algorithm declares its parameters, metrics and result tables, and supplies `_fit`, `_evaluate`
-and its outputs. Attributes that `_fit` sets, with names ending in `_`, are its saved state.
+An algorithm supplies `_fit`, `_evaluate` and `_output`. Holdouts, folds and tuning are done here.
 """
 
-import copy
-import os
-import re
-import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import Field
 
 from dalgo.engine import sizing
-from dalgo.errors import DalgoWarning, NotFittedError, UsageError, counted, unknown_name
-from dalgo.learning import saving
-from dalgo.learning.checks import MetricChecks
+from dalgo.errors import UsageError, counted
+from dalgo.learning import saving, selection
 from dalgo.learning.columns import Columns, RawBlock
-from dalgo.learning.dataset import Dataset, Rows, prepared, refuse_nulls
-from dalgo.learning.encoding import Encoding, UnseenCategory, tally_unseen
+from dalgo.learning.dataset import Dataset, Rows, Survey
+from dalgo.learning.encoding import UNSEEN, Encoding, UnseenCategory, tally_unseen
+from dalgo.learning.holdout import require_splittable
 from dalgo.learning.inputs import Input, apply_model, as_input
-from dalgo.learning.options import FitOptions, Missing
-from dalgo.learning.parameters import Parameterised
-from dalgo.learning.report import Metrics, Outcome, Report
-from dalgo.learning.validation import validate
+from dalgo.learning.model import Model
+from dalgo.learning.options import FitOptions
+from dalgo.learning.preparation import Preparation, prepared, refuse_nulls
+from dalgo.learning.report import Metrics, Outcome, Quality, Report
 from dalgo.numerics.arrays import Integers
 from dalgo.numerics.matrix import Matrix
-from dalgo.numerics.randomness import stream
-from dalgo.tables import storage
 from dalgo.tables.blocks import Block
-from dalgo.tables.outputs.destination import Destination
-from dalgo.tables.outputs.publication import Publication
 from dalgo.tables.steps.score import Method, Scorer
 from dalgo.tables.table import Table, table
 
-_METRICS_SCHEMA = pa.schema({"name": pa.string(), "value": pa.float64()})
+_KEYS = {"features", "weight", "missing", "scale", "holdout", "refit", "cv", "tune"}
 
 
 class Output(NamedTuple):
@@ -50,178 +40,160 @@ class Output(NamedTuple):
     compute: Callable[[Matrix], Iterable[Any]]
 
 
-class _Learned:
-    """What every fit leaves. It stands apart because an estimator's own annotations are its parameters."""
+class Traits(NamedTuple):
+    """What an algorithm needs of its input, and what it can take."""
 
-    _fitted_params: dict[str, Any]
+    target: Literal["classes", "numbers"] | None = None
+    #: Unless `missing` is given, gaps reach it as NaN, and in text as the code `NULL`.
+    takes_nulls: bool = False
+    takes_sparse: bool = False
+    #: Rows with no target reach it, with the label `NULL`.
+    takes_unlabelled: bool = False
+    #: It makes so few passes that reading the table again costs less than a cache.
+    streams: bool = False
+
+
+class _Prepared:
     _columns: Columns
     _encoding: Encoding
-    _report: Report
+    #: The tables that evaluation and selection gave.
+    _measured: dict[str, pa.Table]
+    #: Those that an outline will give.
+    _expected: dict[str, pa.Schema]
 
 
-class Estimator(Parameterised, _Learned):
-    _: KW_ONLY
-    random_state: Annotated[
-        Annotated[int, Field(ge=0)] | None,
-        Field(
-            description="Seeds the holdout and every random choice; null is the same as 0. "
-            "In a pipeline, `seed`."
-        ),
-    ] = 0
-
-    needs_target: ClassVar[bool]
-    #: Each by name, with its description.
-    metrics: ClassVar[Mapping[str, str]]
-    tables: ClassVar[Mapping[str, str]]
+class Estimator(Model, _Prepared):
+    #: The metrics that `_evaluate` gives: 1 where higher is better, -1 where lower. `tune` uses the first.
+    ranked_by: ClassVar[Mapping[str, int]]
 
     # What an algorithm supplies
+
+    @property
+    def traits(self) -> Traits:
+        return Traits()
 
     def _fit(self, data: Dataset) -> Outcome:
         raise NotImplementedError
 
-    def _evaluate(self, data: Dataset) -> Metrics:
+    def _evaluate(self, data: Dataset) -> Quality:
         """The metrics of quality on these rows."""
         raise NotImplementedError
+
+    def _quality_schemas(self) -> dict[str, pa.Schema]:
+        """Of the tables that `_evaluate` gives."""
+        return {}
 
     def _output(self, method: Method) -> Output | None:
         """None if the model has no such method. A pipeline asks for the schema before fitting."""
         raise NotImplementedError
 
-    def _table_schema(self, name: str) -> pa.Schema | None:
-        """None before fitting, if the columns depend on the data."""
-        raise NotImplementedError
-
-    def _table_columns(self, name: str) -> Sequence[Any]:
-        raise NotImplementedError
+    def _survey(self) -> Survey | None:
+        """A summary of raw blocks that the profiling pass is to gather too; see `Dataset.surveyed`."""
+        return None
 
     def _after_fit(self, data: Dataset, rows: Input) -> None:
         """For results as long as the data, which are not saved."""
 
     # Fitting
 
-    def fit(
-        self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        *,
-        features: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
-        target: str | None = None,
-        positive: Any = None,
-        weight: str | None = None,
-        missing: Missing = "error",
-        scale: Literal["standard"] | None = None,
-        holdout: float | None = None,
-        seed: int | None = None,
-        checks: Sequence[str] = (),
-    ) -> Self:
-        """Fit the model. The keywords are a pipeline model's keys.
-
-        Args:
-            X: A dalgo table, a pandas or Dask DataFrame, an Arrow table, or a NumPy or Dask array.
-            y: The target's values, or like `target` its column's name.
-            sample_weight: The weights' values, or like `weight` their column's name.
-            features: By default, every column but the target and the weights.
-            seed: In place of `random_state`.
-            checks: If one fails, the model is fitted all the same, and `CheckError` is raised.
-        """
-        if (y is not None and target is not None) or (sample_weight is not None and weight is not None):
-            raise UsageError(
-                "give the target as `y` or `target`, and the weights as `sample_weight` or `weight`, not both"
-            )
-        if not self.needs_target and not isinstance(y, str):
-            y = None  # scikit-learn's pipelines pass it to every step
-        rows = as_input(X, target if y is None else y, weight if sample_weight is None else sample_weight)
-        if features is not None and not isinstance(features, Mapping | str):
-            features = list(features)
-        settings = {"features": features, "target": rows.target, "positive": positive, "weight": rows.weight}
-        settings |= {"missing": missing, "scale": scale, "holdout": holdout}
-        options = validate(
-            FitOptions, settings | {"checks": [checks] if isinstance(checks, str) else list(checks)}
+    def keys_taken(self) -> set[str]:
+        return (
+            _KEYS
+            | {None: set(), "numbers": {"target"}, "classes": {"target", "positive"}}[self.traits.target]
         )
-        params = self.get_params() | ({} if seed is None else {"random_state": seed})
-        conditions = MetricChecks.over(self.metrics, options.checks, rows.table.scope)
 
-        fitted = self.from_params(params).fitted_to(rows, options)
-        vars(self).pop("_per_row", None)
-        vars(self).update(vars(fitted) | self.get_params())
-        if not self.report_.metrics.get("converged", True):
-            warnings.warn(
-                f"{self.algorithm()} did not converge: {self.report_.statement}", DalgoWarning, stacklevel=2
-            )
-        conditions.enforce(self.report_.metrics)
-        return self
+    def directions(self) -> Mapping[str, int]:
+        """Those of `ranked_by` that these parameters give."""
+        return {name: sign for name, sign in self.ranked_by.items() if name in self.metric_names()}
 
-    def outline(self, schema: pa.Schema, options: FitOptions) -> Self:
-        """An unfitted copy that knows its columns, and so the types of most of its results."""
-        if self.needs_target and options.target is None:
+    def fitted_on(self, data: Dataset, **params: Any) -> Self:
+        """A copy, with any other `params`, fitted on prepared rows as a part of a larger fit.
+
+        It is not evaluated, so its report has only the metrics of its own `Outcome`.
+        """
+        model, before = self.with_params(params), data.ledger.passes
+        model._fitted_params, model._columns, model._measured = model.get_params(deep=False), data.columns, {}
+        model._encoding = data.encoding
+        outcome = model._fit(data)
+        model._report = Report.of(self.algorithm(), outcome, data.rows, data.ledger.passes - before)
+        return model
+
+    def _plan(self, schema: pa.Schema, options: FitOptions) -> None:
+        traits = self.traits
+        if traits.target and options.target is None:
             raise UsageError(f"{self.algorithm()} needs a `target`")
-        for key in ("target", "positive"):
-            if not self.needs_target and getattr(options, key) is not None:
-                raise UsageError(f"{self.algorithm()} takes no `{key}`", about=(key,))
-        model = self.from_params(self.get_params())
-        model._columns = Columns.choose(schema, options)
-        model._fitted_params = model.get_params()
-        return model
+        self._columns = Columns.choose(schema, options, traits.target == "numbers")
+        if self._columns.sparse_width and not traits.takes_sparse:
+            raise UsageError(f"{self.algorithm()} takes no sparse input; the linear models do")
+        require_splittable(schema, self._columns, options)
+        self._measured, self._expected = {}, self._quality_schemas() | self._selection_schemas(options)
 
-    def fitted_to(self, rows: Input, options: FitOptions) -> Self:
-        """A fitted copy. Checks are left to the caller."""
-        model = self.outline(rows.table.schema, options)
-        with prepared(rows.table.node, model._columns, options, model.random_state or 0) as data:
-            model._encoding = data.encoding
-            outcome = model._fit(data)
-            holdout = data.holdout
-            quality = model._evaluate(holdout or data)
-            unseen = holdout.reduce(_unseen_categories) if holdout and model._columns.text else ()
-            counts = {
-                name: int(count) for name, count in zip(model._columns.text, unseen, strict=False) if count
-            }
-            measured = quality | outcome.metrics
-            model._after_fit(data, rows)
-            model._report = Report(
-                self.algorithm(),
-                data.rows,
-                data.profile.holdout_rows,
-                data.profile.dropped_rows,
-                data.ledger.passes,
-                {name: float(measured[name]) for name in self.metrics},
-                outcome.guarantee,
-                outcome.statement,
-                counts,
-                [
-                    *outcome.notes,
-                    *(f"{UnseenCategory(name)} ({counted(n, 'held-out row')})" for name, n in counts.items()),
-                ],
-            )
-        return model
+    def _selection_schemas(self, options: FitOptions) -> dict[str, pa.Schema]:
+        return selection.schemas(self, options)
 
-    def _generator(self, purpose: str) -> np.random.Generator:
-        return stream(self._fitted_params["random_state"] or 0, purpose)
+    def _select(self, data: Dataset, options: FitOptions) -> selection.Selection | None:
+        """Cross-validate, and take on the best parameters, if the options ask for that."""
+        chosen = selection.tuned(self, data, options)
+        if chosen and options.tune:
+            self._fitted_params = chosen.winner.get_params(deep=False)
+            vars(self).update(self._fitted_params)
+            self.best_params_ = selection.settings_of(chosen.winner, options)
+        return chosen
+
+    def _preparation(self, options: FitOptions) -> Preparation:
+        traits = self.traits
+        missing = options.missing or ("keep" if traits.takes_nulls else "error")
+        streams = traits.streams and not (options.cv or options.tune)
+        return Preparation(options, self.random_state or 0, missing, traits.takes_unlabelled, streams)
+
+    def _learn(self, rows: Input, options: FitOptions) -> Report:
+        survey = None if options.tune else self._survey()
+        with prepared(rows, self._columns, self._preparation(options), survey=survey) as sides:
+            data, chosen = sides.training, self._select(sides.training, options)
+            self._encoding = data.encoding
+            outcome = self._fit(data)
+            report = self._assess(outcome, data, sides.holdout, chosen)
+            if options.refit:
+                data = sides.all_rows()
+                self._encoding = data.encoding
+                outcome = self._fit(data)
+                report = report.refitted(outcome, data.rows)
+            self._after_fit(data, rows)
+            return replace(report, passes=data.ledger.passes)
+
+    def _assess(
+        self, outcome: Outcome, data: Dataset, holdout: Dataset | None, chosen: selection.Selection | None
+    ) -> Report:
+        notes = [*outcome.notes, *(chosen.notes(holdout is not None) if chosen else ())]
+        if holdout is None and chosen is not None:
+            quality, measured_on = chosen.quality, chosen.description
+        else:
+            quality = self._evaluate(holdout or data)
+            measured_on = "the holdout" if holdout else "the training rows"
+        self._measured = {**quality.tables, **(chosen.tables if chosen else {})}
+        unseen = self._unseen(holdout) if holdout else {}
+        notes += (f"{UnseenCategory(name)} ({counted(n, 'held-out row')})" for name, n in unseen.items())
+        measured = quality.metrics | outcome.metrics
+        return replace(
+            Report.of(self.algorithm(), outcome, data.rows, data.ledger.passes),
+            holdout_rows=data.profile.holdout_rows,
+            dropped_rows=data.profile.dropped_rows,
+            metrics={name: float(measured[name]) for name in self.metric_names()},
+            unseen=unseen,
+            notes=notes,
+            measured_on=measured_on,
+        )
+
+    def _unseen(self, data: Dataset) -> dict[str, int]:
+        counts = data.reduce(_unseen_categories) if self._columns.text else ()
+        return {name: int(count) for name, count in zip(self._columns.text, counts, strict=True) if count}
 
     # Results
-
-    @classmethod
-    def algorithm(cls) -> str:
-        """The name in a pipeline: `KMeans` is `kmeans`, and `LinearSVC` is `linear_svc`."""
-        return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9]{2})(?=[A-Z][a-z])", "_", cls.__name__).lower()
-
-    @classmethod
-    def table_descriptions(cls) -> dict[str, str]:
-        return {**cls.tables, "metrics": "Each metric's `name` and `value`."}
-
-    @property
-    def is_fitted(self) -> bool:
-        return "_report" in vars(self)
-
-    @property
-    def report_(self) -> Report:
-        self._require_fitted()
-        return self._report
 
     @property
     def feature_names_in_(self) -> Any:
         self._require_fitted()
-        return np.array(self._columns.features, object)
+        return np.array(self._columns.names, object)
 
     @property
     def n_features_in_(self) -> int:
@@ -233,41 +205,31 @@ class Estimator(Parameterised, _Learned):
         self._require_fitted()
         return self._encoding.terms(self._columns)
 
+    def table_names(self) -> list[str]:
+        measured = self._measured if self.is_fitted else self._expected
+        own = [name for name in self.tables if name not in self._quality_schemas()]
+        return list(dict.fromkeys([*own, *measured, "metrics"]))
+
     def table_schema(self, name: str) -> pa.Schema | None:
-        """Of a result table; None before fitting, if its columns depend on the data."""
-        if name not in self.table_descriptions():
-            raise unknown_name(f"table of {self.algorithm()}", name, self.table_descriptions())
-        return _METRICS_SCHEMA if name == "metrics" else self._table_schema(name)
+        if name in vars(self).get("_measured", ()):
+            return self._measured[name].schema
+        return vars(self).get("_expected", {}).get(name) or super().table_schema(name)
 
-    def table(self, name: str) -> Table:
-        """A result table, such as `metrics`."""
-        metrics, schema = self.report_.metrics, self.table_schema(name)
-        columns = [list(metrics), list(metrics.values())] if name == "metrics" else self._table_columns(name)
-        return table(pa.table(list(columns), schema=schema))
+    def _table(self, name: str) -> Table:
+        return table(self._measured[name]) if name in self._measured else super()._table(name)
 
-    def scorer(self, method: Method, schema: pa.Schema) -> Scorer:
-        """How a table applies the model. An outline gives nulls of the right types."""
-        if "_columns" not in vars(self):
-            self._require_fitted()
+    def _scorer(self, method: Method, schema: pa.Schema) -> Scorer | None:
         self._columns.require_features(schema)
-        frozen = self._as_fitted()
-        output = frozen._output(method)
+        output = self._output(method)
         if output is None:
-            lacks = "gives no `probability`" if method == "predict_with_probability" else f"has no `{method}`"
-            raise UsageError(f"{self.algorithm()} {lacks}", about=("probability",))
+            return None
         columns = replace(self._columns, target=None, weight=None)
         compute = (
-            partial(frozen._score_block, columns, output)
-            if self.is_fitted
-            else partial(_nulls, output.schema)
+            partial(self._score_block, columns, output) if self.is_fitted else partial(nulls, output.schema)
         )
         classes = self._encoding.class_count if self.is_fitted else 0
-        return Scorer(
-            list(columns.features),
-            output.schema,
-            compute,
-            sizing.rows_for_outputs(max(len(output.schema), classes)),
-        )
+        most_rows = sizing.rows_for_outputs(max(len(output.schema), classes))
+        return Scorer(list(columns.features), output.schema, compute, most_rows)
 
     def _apply(self, method: Method, X: Any) -> Any:
         self._require_fitted()
@@ -276,24 +238,24 @@ class Estimator(Parameterised, _Learned):
     def _measure(self, X: Any, y: Any, weight: Any) -> Metrics:
         """The metrics of quality on other rows."""
         self._require_fitted()
-        rows = as_input(X, y, weight, self._columns)
-        self._columns.require_features(rows.table.schema)
-        options = FitOptions(
-            features=list(self._columns.features),
-            target=rows.target,
-            weight=rows.weight,
-            missing=self._encoding.missing,
-        )
-        columns = replace(self.outline(rows.table.schema, options)._columns, text=self._columns.text)
-        with prepared(rows.table.node, columns, options, 0, self._encoding) as data:
-            return self._as_fitted()._evaluate(data)
+        model, rows = self._as_fitted(), as_input(X, y, weight, self._columns)
+        options = FitOptions(target=rows.target, weight=rows.weight)
+        with model._prepared_as_before(rows, options) as sides:
+            return model._evaluate(replace(sides.training, is_training=False)).metrics
+
+    def _prepared_as_before(self, rows: Input, options: FitOptions) -> Any:
+        if self.traits.target and options.target is None:
+            raise UsageError(f"{self.algorithm()} needs a `target`")
+        columns = self._columns.again(rows.table.schema, options)
+        preparation = replace(self._preparation(options), missing=self._encoding.missing)
+        return prepared(rows, columns, preparation, encoding=self._encoding)
 
     def _score_block(self, columns: Columns, output: Output, block: Block) -> list[pa.Array]:
         raw = columns.read(block)
         if self._encoding.missing == "error":
             refuse_nulls(columns, raw.nulls, at_least=True)
         matrix = self._encoding.matrix(raw)
-        tally_unseen(columns, (matrix.codes < 0).sum(axis=1))
+        tally_unseen(columns, (matrix.codes == UNSEEN).sum(axis=1))
         return self._results(raw, matrix, output)
 
     def _results(self, raw: RawBlock, matrix: Matrix, output: Output) -> list[pa.Array]:
@@ -302,54 +264,30 @@ class Estimator(Parameterised, _Learned):
             return [pc.if_else(pa.array(raw.incomplete), None, each) for each in results]
         return results
 
-    def _as_fitted(self) -> Self:
-        """A copy to send to tasks, which a later `set_params` or `fit` does not reach."""
-        frozen = copy.copy(self)
-        vars(frozen).update(self._fitted_params)
-        vars(frozen).pop("_per_row", None)
-        return frozen
-
-    def _require_fitted(self) -> None:
-        if not self.is_fitted:
-            raise NotFittedError(f"this {type(self).__name__} is not fitted yet; call fit first")
-
     # Saving
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as one file, which `dalgo.load` reads."""
-        self._require_fitted()
-        destination = Destination(storage.locate(path), "model")
-        destination.require_replaceable(())
-        with Publication() as publication:
-            saving.write(self.saved(), publication.stage(destination.location))
-            publication.commit()
-
     def saved(self) -> saving.Saved:
-        state = {name: value for name, value in vars(self).items() if name.endswith("_")}
-        return saving.Saved(self._fitted_params, self._columns, self._encoding, self.report_, state)
+        return super().saved()._replace(columns=self._columns, encoding=self._encoding, tables=self._measured)
 
     @classmethod
     def restored(cls, saved: saving.Saved) -> Self:
-        model = cls.from_params(saved.params)
-        vars(model).update({name: value for name, value in saved.state.items() if name.endswith("_")})
-        model._fitted_params = model.get_params()
-        model._columns, model._encoding, model._report = saved.columns, saved.encoding, saved.report
+        model = super().restored(saved)
+        assert saved.columns is not None and saved.encoding is not None
+        model._columns, model._encoding, model._measured = saved.columns, saved.encoding, saved.tables
         return model
 
-    # For scikit-learn, which alone calls these
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return self.is_fitted
-
     def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import Tags, TargetTags
+        tags, traits = super().__sklearn_tags__(), self.with_params({}).traits
+        tags.target_tags.required = traits.target is not None
+        tags.input_tags.sparse, tags.input_tags.allow_nan = traits.takes_sparse, traits.takes_nulls
+        tags.input_tags.string = True
+        return tags
 
-        return Tags(estimator_type=None, target_tags=TargetTags(required=self.needs_target))
+
+def nulls(schema: pa.Schema, block: Block) -> list[pa.Array]:
+    """What an outline's scorer computes."""
+    return [pa.nulls(len(block), arrow) for arrow in schema.types]
 
 
 def _unseen_categories(rows: Rows) -> Integers:
-    return ((rows.matrix.codes < 0) & (rows.weights > 0)).sum(axis=1)
-
-
-def _nulls(schema: pa.Schema, block: Block) -> list[pa.Array]:
-    return [pa.nulls(len(block), arrow) for arrow in schema.types]
+    return ((rows.matrix.codes == UNSEEN) & (rows.weights > 0)).sum(axis=1)

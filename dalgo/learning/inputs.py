@@ -10,6 +10,7 @@ import pyarrow as pa
 from dalgo.engine import collections
 from dalgo.errors import UsageError
 from dalgo.learning.columns import Columns
+from dalgo.learning.sparse import as_lists, is_sparse
 from dalgo.numerics.arrays import Array
 from dalgo.tables import frames
 from dalgo.tables.blocks import Block, decoded, empty_block, sliced, to_table
@@ -26,6 +27,8 @@ class Input(NamedTuple):
     target: str | None
     weight: str | None
     in_memory: bool
+    #: Classes that count even if no row has them.
+    classes: pa.Array | None = None
 
 
 def as_input(X: Any, y: Any = None, weight: Any = None, columns: Columns | None = None) -> Input:
@@ -39,10 +42,27 @@ def as_input(X: Any, y: Any = None, weight: Any = None, columns: Columns | None 
         if beside:
             raise UsageError("with a dalgo table, give the target and the weights as names of its columns")
         return Input(X, target, weight, False)
+    if columns.sparse_width if columns else is_sparse(X):
+        return Input(Table(MemorySource(_as_sparse(X, columns), beside)), target, weight, True)
+    if is_sparse(X):
+        X = X.toarray()  # the model was fitted on an array, so its rows are short
     source = MemorySource(X, beside)
     if not source.lazy and any(map(collections.is_dask_collection, beside.values())):
         raise UsageError("the features are in memory, so compute the target and the weights too")
     return Input(Table(_as_features(source, [target, weight], columns)), target, weight, not source.lazy)
+
+
+def _as_sparse(X: Any, columns: Columns | None) -> pa.Table:
+    from scipy.sparse import csr_array
+
+    if collections.is_dask_collection(X):
+        raise UsageError("the model was fitted on a sparse matrix, so give it a sparse matrix or an array")
+    X = X if is_sparse(X) else csr_array(np.asarray(X, float))
+    if columns and X.shape[1:] != (columns.sparse_width,):
+        raise UsageError(
+            f"expected the {columns.sparse_width} features that the model was fitted on, found {X.shape[-1]}"
+        )
+    return as_lists(X)
 
 
 def _as_features(source: MemorySource, others: Sequence[str | None], columns: Columns | None) -> Node:
@@ -67,13 +87,13 @@ def _model_names(source: MemorySource, own: list[str], columns: Columns | None) 
     return columns.features
 
 
-def apply_model(model: Model, method: Method, columns: Columns, X: Any) -> Any:
+def apply_model(model: Model, method: Method, columns: Columns | None, X: Any) -> Any:
     """A table gains columns. A Dask collection gives one of its own kind, and anything else an array."""
     if isinstance(X, Table):
         return X.with_node(score.apply(X.node, model, method))
     node = as_input(X, columns=columns).table.node
     scorer = model.scorer(method, node.schema)
-    is_flat = method == "predict" or (method == "decision_function" and len(scorer.outputs) == 1)
+    is_flat = method in ("predict", "decision_function", "score_samples") and len(scorer.outputs) == 1
     if not collections.is_dask_collection(X):
         results = (
             node.read(scorer.inputs)

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from dalgo.errors import DataError
 from dalgo.learning.columns import Coded, Columns, RawBlock
+from dalgo.learning.sparse import SparseSums
 from dalgo.numerics.arrays import Floats, Integers
 from dalgo.numerics.moments import Moments
 
@@ -55,21 +56,24 @@ class Profile(NamedTuple):
     rows: int  # of positive weight
     weight: float
     holdout_rows: int
+    holdout_weight: float
     dropped_rows: int
     nulls: Integers  # over all rows, as in `RawBlock`
     moments: Moments
     categories: tuple[Levels, ...]
     classes: Levels | None
+    target: Moments | None  # a regression's
+    sparse: SparseSums | None
 
 
-def profile(
-    raw: RawBlock, columns: Columns, weights: Floats, holdout_rows: int, dropped_rows: int
-) -> Profile:
+def profile(raw: RawBlock, columns: Columns) -> Profile:
+    weights = raw.weighed
     return Profile(
         int(np.count_nonzero(weights)),
         float(weights.sum()),
-        holdout_rows,
-        dropped_rows,
+        0 if raw.held is None else int(np.count_nonzero(raw.held)),
+        0.0 if raw.held is None else float(raw.held.sum()),
+        raw.dropped_rows,
         raw.nulls,
         Moments.of(raw.values, weights),
         tuple(
@@ -77,4 +81,6 @@ def profile(
             for name, coded in zip(columns.text, raw.texts, strict=True)
         ),
         raw.labels and Levels.of(columns.target or "", MOST_CLASSES, raw.labels, weights),
+        None if raw.targets is None else Moments.of(raw.targets[None], weights),
+        None if raw.sparse is None else SparseSums.of(raw.sparse, weights),
     )

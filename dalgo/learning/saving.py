@@ -1,12 +1,13 @@
-"""Saved models: a zip of `model.json`, NumPy arrays, and Arrow arrays for labels. Nothing in it is code."""
+"""Saved models: a zip of `model.json`, NumPy arrays, and Arrow labels and tables. Nothing in it is code."""
 
 import io
 import json
 import math
 import zipfile
 import zlib
+from collections.abc import Callable
 from dataclasses import asdict, fields
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,38 +19,34 @@ from dalgo.learning.report import Report
 from dalgo.tables import storage
 
 FORMAT = "dalgo model"
-VERSION = 1
+VERSION = 2
+
+Restored = TypeVar("Restored")
 
 _INDEX = "model.json"
 
 
 class Saved(NamedTuple):
     params: dict[str, Any]
-    columns: Columns
-    encoding: Encoding
+    columns: Columns | None
+    encoding: Encoding | None
     report: Report
+    #: It may hold fitted models.
     state: dict[str, Any]
+    tables: dict[str, pa.Table]
 
 
 def write(model: Saved, location: str) -> None:
     """The same model gives the same bytes."""
     members: dict[str, bytes] = {}
-    content = {
-        "params": model.params,
-        "columns": _attributes(model.columns),
-        "encoding": _attributes(model.encoding),
-        "report": asdict(model.report),
-        "state": model.state,
-    }
-    index = {"format": FORMAT, "version": VERSION} | {
-        key: _to_json(value, members) for key, value in content.items()
-    }
+    index = {"format": FORMAT, "version": VERSION} | _model_to_json(model, members, None)
     with storage.writing(location) as file, zipfile.ZipFile(file, "w") as archive:
         for name, data in {_INDEX: json.dumps(index, indent=1, allow_nan=False).encode(), **members}.items():
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
 
 
-def read(path: str) -> Saved:
+def read(path: str, restore: Callable[[Saved], Restored]) -> Restored:
+    """`restore` makes a model of what was saved; nested models come first."""
     if not storage.exists(path):
         raise UsageError(f"there is no saved model at {path}")
     try:
@@ -62,14 +59,7 @@ def read(path: str) -> Saved:
                     f"{path} is in model format {index['version']}, and this dalgo reads up to {VERSION}; "
                     "upgrade it"
                 )
-            parts = {name: _from_json(index[name], archive) for name in Saved._fields}
-        return Saved(
-            parts["params"],
-            Columns(**parts["columns"]),
-            Encoding(**parts["encoding"]),
-            Report(**parts["report"]),
-            parts["state"],
-        )
+            return _Reader(archive, restore).model(index, None)
     except DalgoError:
         raise
     except (
@@ -84,54 +74,106 @@ def read(path: str) -> Saved:
         raise DataError(f"{path} is not a dalgo model, or is damaged: {error}") from None
 
 
-def _attributes(instance: Any) -> dict[str, Any]:
-    return {field.name: getattr(instance, field.name) for field in fields(instance)}
+def _attributes(instance: Any) -> dict[str, Any] | None:
+    return instance and {field.name: getattr(instance, field.name) for field in fields(instance)}
 
 
-def _to_json(value: Any, members: dict[str, bytes]) -> Any:
+def _model_to_json(model: Saved, members: dict[str, bytes], outer: Saved | None) -> dict[str, Any]:
+    content: dict[str, Any] = {
+        "params": model.params,
+        "report": asdict(model.report),
+        "state": model.state,
+        "tables": model.tables,
+    }
+    # A nested model that shares its preparation with the outer one does not repeat it.
+    if outer is None or model.encoding is not outer.encoding:
+        content |= {"columns": _attributes(model.columns), "encoding": _attributes(model.encoding)}
+    return {key: _to_json(value, members, model) for key, value in content.items()}
+
+
+def _to_json(value: Any, members: dict[str, bytes], owner: Saved) -> Any:
     """What JSON lacks becomes an object with one key, which starts with `$`."""
-    if isinstance(value, np.ndarray | pa.Array | pa.DataType):
-        buffer = io.BytesIO()
-        if isinstance(value, np.ndarray):
-            kind, name = "$array", f"arrays/{len(members)}.npy"
-            np.save(buffer, value, allow_pickle=False)
-        else:
-            kind, name = (
-                "$type" if isinstance(value, pa.DataType) else "$labels",
-                f"arrays/{len(members)}.arrow",
-            )
-            batch = pa.record_batch({"values": pa.nulls(0, value) if kind == "$type" else value})
-            with pa.ipc.new_file(buffer, batch.schema) as writer:
-                writer.write_batch(batch)
-        members[name] = buffer.getvalue()
+    if isinstance(value, np.ndarray | pa.Array | pa.DataType | pa.Table):
+        kind, ending, data = _as_member(value)
+        members[name := f"arrays/{len(members)}.{ending}"] = data
         return {kind: name}
+    if hasattr(value, "saved"):
+        return {"$model": _model_to_json(value.saved(), members, owner)}
     if isinstance(value, dict):
         if all(isinstance(key, str) and not key.startswith("$") for key in value):
-            return {key: _to_json(item, members) for key, item in value.items()}
-        return {"$pairs": [[key, _to_json(item, members)] for key, item in value.items()]}
+            return {key: _to_json(item, members, owner) for key, item in value.items()}
+        return {"$pairs": [[_to_json(each, members, owner) for each in pair] for pair in value.items()]}
     if isinstance(value, list | tuple):
-        items = [_to_json(item, members) for item in value]
+        items = [_to_json(item, members, owner) for item in value]
         return items if isinstance(value, list) else {"$tuple": items}
     value = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(value, str | int | float | None):  # a label such as a date
+        return {"$label": _to_json(pa.array([value]), members, owner)}
     return {"$float": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _from_json(value: Any, archive: zipfile.ZipFile) -> Any:
-    match value:
-        case list():
-            return [_from_json(item, archive) for item in value]
-        case {"$array": name}:
-            return np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
-        case {"$labels": name} | {"$type": name}:
-            labels = pa.ipc.open_file(archive.read(name)).get_batch(0).column(0)
-            labels.validate(full=True)
-            return labels.type if "$type" in value else labels
-        case {"$pairs": pairs}:
-            return {key: _from_json(item, archive) for key, item in pairs}
-        case {"$tuple": items}:
-            return tuple(_from_json(items, archive))
-        case {"$float": text}:
-            return float(text)
-        case dict():
-            return {key: _from_json(item, archive) for key, item in value.items()}
-    return value
+def _as_member(value: Any) -> tuple[str, str, bytes]:
+    buffer = io.BytesIO()
+    if isinstance(value, np.ndarray):
+        np.save(buffer, value, allow_pickle=False)
+        return "$array", "npy", buffer.getvalue()
+    kind = (
+        "$table" if isinstance(value, pa.Table) else "$type" if isinstance(value, pa.DataType) else "$labels"
+    )
+    rows = (
+        value if kind == "$table" else pa.table({"values": pa.nulls(0, value) if kind == "$type" else value})
+    )
+    with pa.ipc.new_file(buffer, rows.schema) as writer:
+        writer.write_table(rows.combine_chunks())
+    return kind, "arrow", buffer.getvalue()
+
+
+class _Reader(Generic[Restored]):
+    def __init__(self, archive: zipfile.ZipFile, restore: Callable[[Saved], Restored]) -> None:
+        self._archive, self._restore = archive, restore
+
+    def model(self, index: dict[str, Any], outer: Saved | None) -> Restored:
+        columns, encoding = (outer.columns, outer.encoding) if outer else (None, None)
+        if outer is None or "encoding" in index:
+            columns = index["columns"] and Columns(**self.value(index["columns"], None))
+            encoding = index["encoding"] and Encoding(**self.value(index["encoding"], None))
+        saved = Saved(
+            self.value(index["params"], None),
+            columns,
+            encoding,
+            Report(**self.value(index["report"], None)),
+            {},
+            {},
+        )
+        # Format 1 has no tables.
+        return self._restore(
+            saved._replace(
+                state=self.value(index["state"], saved), tables=self.value(index.get("tables", {}), saved)
+            )
+        )
+
+    def value(self, value: Any, owner: Saved | None) -> Any:
+        match value:
+            case list():
+                return [self.value(item, owner) for item in value]
+            case {"$array": name}:
+                return np.load(io.BytesIO(self._archive.read(name)), allow_pickle=False)
+            case {"$labels": name} | {"$type": name} | {"$table": name}:
+                rows = pa.ipc.open_file(self._archive.read(name)).read_all()
+                rows.validate(full=True)
+                if "$table" in value:
+                    return rows
+                return rows.schema.types[0] if "$type" in value else rows.column(0).combine_chunks()
+            case {"$label": labels}:
+                return self.value(labels, owner)[0].as_py()
+            case {"$model": index}:
+                return self.model(index, owner)
+            case {"$pairs": pairs}:
+                return dict(self.value(pairs, owner))
+            case {"$tuple": items}:
+                return tuple(self.value(items, owner))
+            case {"$float": text}:
+                return float(text)
+            case dict():
+                return {key: self.value(item, owner) for key, item in value.items()}
+        return value

@@ -21,6 +21,19 @@ def squashed_histogram(
     return out
 
 
+def confusion(actual: Integers, predicted: Integers, weights: Floats, classes: int) -> Floats:
+    """(classes + 1, classes) total weights. Rows whose `actual` is below 0 go to the last line."""
+    out = np.zeros((classes + 1, classes))
+    _confusion(read_only(actual), read_only(predicted.astype(np.int32)), read_only(weights), out)
+    return out
+
+
+@kernel
+def _confusion(actual: Array, predicted: Array, weights: Array, out: Array) -> None:
+    for row in range(len(actual)):
+        out[actual[row] if actual[row] >= 0 else len(out) - 1, predicted[row]] += weights[row]
+
+
 @kernel
 def _look_up(table: Array, codes: Array, out: Array) -> None:
     for row in range(len(codes)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -19,23 +20,41 @@ class Matrix:
     values: Floats  # (numeric features, rows), float32 or float64
     codes: Integers  # (text features, rows), int32
     width: int
+    #: In place of both, a SciPy CSR matrix of (rows, width).
+    sparse: Any = None
+
+    @staticmethod
+    def of(values: Floats) -> "Matrix":
+        """From (features, rows) numbers."""
+        return Matrix(values, np.empty((0, values.shape[1]), np.int32), len(values))
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "values", read_only(self.values))
         object.__setattr__(self, "codes", read_only(self.codes))
 
-    def __reduce__(self) -> tuple[type, tuple[Floats, Integers, int]]:
-        return Matrix, (self.values, self.codes, self.width)
+    def __reduce__(self) -> tuple[type, tuple[Floats, Integers, int, Any]]:
+        return Matrix, (self.values, self.codes, self.width, self.sparse)
 
     def __len__(self) -> int:
         return self.values.shape[1]
 
     def take(self, rows: Integers) -> "Matrix":
-        return Matrix(self.values.take(rows, axis=1), self.codes.take(rows, axis=1), self.width)
+        sparse = None if self.sparse is None else self.sparse[rows]
+        return Matrix(self.values.take(rows, axis=1), self.codes.take(rows, axis=1), self.width, sparse)
+
+    def scattered(self) -> Any:
+        """All but the numeric columns, as a CSR matrix of (rows, width)."""
+        from scipy.sparse import csr_array
+
+        if self.sparse is not None:
+            return self.sparse
+        known = self.codes.T >= 0
+        starts = np.append(0, np.cumsum(known.sum(axis=1))).astype(np.int32)
+        return csr_array((np.ones(starts[-1]), self.codes.T[known], starts), shape=(len(self), self.width))
 
     def points(self, rows: Array) -> Floats:
         """A few rows written out in full, one a line."""
-        points = np.zeros((len(rows), self.width))
+        points = np.zeros((len(rows), self.width)) if self.sparse is None else self.sparse[rows].toarray()
         points[:, : len(self.values)] = self.values[:, rows].T
         for codes in self.codes[:, rows]:
             known = np.flatnonzero(codes >= 0)
@@ -44,8 +63,14 @@ class Matrix:
 
     @staticmethod
     def concatenate(matrices: Sequence["Matrix"]) -> "Matrix":
+        sparse = None
+        if matrices[0].sparse is not None:
+            from scipy.sparse import vstack
+
+            sparse = vstack([each.sparse for each in matrices], format="csr")
         return Matrix(
             np.concatenate([each.values for each in matrices], axis=1),
             np.concatenate([each.codes for each in matrices], axis=1),
             matrices[0].width,
+            sparse,
         )

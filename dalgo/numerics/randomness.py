@@ -4,8 +4,10 @@ import zlib
 
 import numpy as np
 
-from dalgo.numerics.arrays import Floats
-from dalgo.numerics.compiler import kernel
+from dalgo.numerics.arrays import Array, Floats, Integers, read_only
+from dalgo.numerics.compiler import inlined, kernel
+
+Generator = np.random.Generator
 
 
 def stream(seed: int, purpose: str) -> np.random.Generator:
@@ -25,12 +27,37 @@ def row_uniforms(key: int, first_row: int, rows: int) -> Floats:
     return uniforms
 
 
+def deal(strata: Integers, before: Integers, hands: int, key: int) -> Integers:
+    """Each row's hand, given how many rows of each stratum came `before`. A stratum of -1 is passed over.
+
+    A stratum's rows go in rounds of one to each hand, each round starting at a random hand.
+    """
+    dealt = np.zeros(len(strata), np.int32)
+    _deal(read_only(strata), before.astype(np.int64), hands, np.uint64(key), dealt)
+    return dealt
+
+
+@inlined
+def random_bits(key: np.uint64, position: int) -> np.uint64:
+    """SplitMix64, whose n-th output needs none of those before it."""
+    bits = key + np.uint64(position + 1) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
 @kernel
 def _split_mix(key: np.uint64, first_row: int, out: Floats) -> None:
-    """SplitMix64, whose n-th output needs none of those before it."""
     for row in range(len(out)):
-        bits = key + np.uint64(first_row + row + 1) * np.uint64(0x9E3779B97F4A7C15)
-        bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        bits = bits ^ (bits >> np.uint64(31))
-        out[row] = (np.float64(bits >> np.uint64(12)) + 0.5) * 2.0**-52
+        out[row] = (np.float64(random_bits(key, first_row + row) >> np.uint64(12)) + 0.5) * 2.0**-52
+
+
+@kernel
+def _deal(strata: Array, counts: Array, hands: int, key: np.uint64, out: Array) -> None:
+    for row in range(len(strata)):
+        stratum = strata[row]
+        if stratum >= 0:
+            turn = counts[stratum]
+            counts[stratum] += 1
+            start = np.int64(random_bits(key, turn // hands * len(counts) + stratum) >> np.uint64(33))
+            out[row] = (start + turn) % hands

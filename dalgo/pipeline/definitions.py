@@ -61,6 +61,8 @@ class Definition(Generic[Spec]):
         """For each node that it needs: where it is named, whether as a table or a model, and its name."""
         if isinstance(self.spec, TableSpec | ModelSpec) and self.spec.from_ is not None:
             yield ("from",), "table", self.spec.from_
+        if isinstance(self.spec, ModelSpec) and self.spec.test_table is not None:
+            yield ("holdout", "table"), "table", self.spec.test_table
         for index, step in enumerate(self.spec.steps if isinstance(self.spec, TableSpec) else ()):
             yield from ((("steps", index), kind, name) for kind, name in step.uses())
         # A table's rows may refer to one another, as to a parent's id.

@@ -8,7 +8,8 @@ import pyarrow as pa
 from dalgo.algorithms.catalogue import find_algorithm, load
 from dalgo.errors import UsageError
 from dalgo.learning.checks import MetricChecks
-from dalgo.learning.estimator import Estimator
+from dalgo.learning.model import Model
+from dalgo.learning.options import Holdout
 from dalgo.pipeline.checks import TableChecks
 from dalgo.pipeline.counting import Counted
 from dalgo.pipeline.definitions import Definition, NodeDefinition, Pipeline
@@ -30,7 +31,7 @@ class Plan:
         self.pipeline = pipeline
         self.nodes = [pipeline.nodes[name] for name in (pipeline.lineage(only) if only else pipeline.nodes)]
         self.tables: dict[str, Table] = {}
-        self.models: dict[str, Estimator] = {}
+        self.models: dict[str, Model] = {}
         self.metric_checks: dict[str, MetricChecks] = {}
         self.table_checks: dict[str, TableChecks] = {}
         #: How often each table is read by other nodes and by outputs.
@@ -97,10 +98,16 @@ class Plan:
         rows = model.table(result) if model.is_fitted else table(pa.Table.from_batches([], schema))
         return Table(rows.node, self.pipeline.scope)
 
-    def model(self, name: str) -> Estimator:
+    def model(self, name: str) -> Model:
         if name not in self.models:
             raise _NotKnownYet(self.unchecked[name])
         return self.models[name]
+
+    def options(self, spec: ModelSpec) -> ModelSpec:
+        """With a holdout's table in place of its name."""
+        if spec.test_table is None:
+            return spec
+        return spec.model_copy(update={"holdout": Holdout(table=self.table(spec.test_table))})
 
     def _source(self, node: NodeDefinition, spec: SourceSpec) -> Table:
         nulls = None if spec.nulls is None else [str(marker) for marker in spec.nulls]
@@ -118,7 +125,7 @@ class Plan:
             node.path(spec.path), spec.format, spec.types, options, self.pipeline.scope, self._sampled
         )
 
-    def _model(self, node: NodeDefinition, spec: ModelSpec) -> Estimator:
+    def _model(self, node: NodeDefinition, spec: ModelSpec) -> Model:
         if spec.load is not None:
             self._inputs.add(node.path(spec.load))
             return load(node.path(spec.load))
@@ -128,10 +135,18 @@ class Plan:
             model = algorithm.from_params(
                 spec.params | ({} if spec.seed is None else {"random_state": spec.seed})
             )
-        self.metric_checks[node.name] = MetricChecks.over(algorithm.metrics, spec.checks, self.pipeline.scope)
+            takes_features = "features" in model.keys_taken()
+        if takes_features and not (spec.features or spec.items or spec.item):
+            raise UsageError(
+                "expected the key `features`, which is missing: list them or write {except: [...]}, "
+                'since "all other columns" may leak the target'
+            )
+        self.metric_checks[node.name] = MetricChecks.over(
+            model.metric_names(), spec.checks, self.pipeline.scope
+        )
         with node.placing("from"):
             rows = self.table(spec.from_ or "")
-        return model.outline(rows.schema, spec)
+        return model.outline(rows.schema, self.options(spec))
 
     def _plan_output(self, output: Definition[OutputSpec]) -> None:
         spec, location = output.spec, output.path(output.spec.path)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from dalgo.engine.session import Observer
 from dalgo.errors import counted, without_secrets
-from dalgo.learning.estimator import Estimator
+from dalgo.learning.model import Model
 from dalgo.pipeline.counting import PartitionRead
 
 
@@ -34,7 +34,7 @@ class RunResult:
     seconds: float = 0.0
     nodes: dict[str, NodeResult] = field(default_factory=dict)
     outputs: dict[str, Published] = field(default_factory=dict)
-    models: dict[str, Estimator] = field(default_factory=dict)
+    models: dict[str, Model] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         def described(node: NodeResult) -> dict[str, Any]:

@@ -111,7 +111,9 @@ class Runner:
         if spec.from_ is None:
             self._result.models[node.name] = model
             return
-        model = model.fitted_to(Input(self.plan.table(spec.from_), spec.target, spec.weight, False), spec)
+        model = model.fitted_to(
+            Input(self.plan.table(spec.from_), spec.target, spec.weight, False), self.plan.options(spec)
+        )
         self.plan.models[node.name] = self._result.models[node.name] = model
         report = model.report_
         result.rows, result.passes, result.metrics = report.training_rows, report.passes, report.metrics

@@ -3,7 +3,7 @@
 import copy
 from typing import Any
 
-from dalgo.algorithms.catalogue import ALGORITHMS
+from dalgo.algorithms.catalogue import ALGORITHMS, find_algorithm
 from dalgo.learning.validation import JsonSchema, json_schema
 from dalgo.pipeline.spec import FileSpec
 
@@ -14,13 +14,13 @@ def pipeline_schema() -> JsonSchema:
     schema = copy.deepcopy(json_schema(FileSpec))
     model = schema["$defs"]["ModelSpec"]
     model["properties"]["algorithm"] = {"enum": list(ALGORITHMS)}
-    model["anyOf"] = [{"required": ["load"]}, {"required": ["from", "algorithm", "features"]}]
+    model["anyOf"] = [{"required": ["load"]}, {"required": ["from", "algorithm"]}]
     model["allOf"] = [
         {
             "if": {"properties": {"algorithm": {"const": name}}, "required": ["algorithm"]},
-            "then": {"properties": {"params": _or_parameters(algorithm.parameter_schema())}},
+            "then": {"properties": {"params": _or_parameters(find_algorithm(name).parameter_schema())}},
         }
-        for name, algorithm in ALGORITHMS.items()
+        for name in ALGORITHMS
     ]
     schema["$defs"]["Step"] |= {"minProperties": 1, "maxProperties": 1}
     schema["$defs"] = {name: _or_parameters(each) for name, each in schema["$defs"].items()}

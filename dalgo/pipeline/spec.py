@@ -54,6 +54,10 @@ class ModelSpec(FitOptions):
         str | None, Field(description="In place of all the other keys, the path of a saved model.")
     ] = None
 
+    @property
+    def test_table(self) -> str | None:
+        return None if self.held_out is None or self.held_out.table is None else str(self.held_out.table)
+
     @model_validator(mode="after")
     def _is_loaded_or_fitted(self) -> Self:
         if self.load is not None:
@@ -63,12 +67,9 @@ class ModelSpec(FitOptions):
                     f"a model with `load` is already fitted, so it takes no `{key}`", about=(key,)
                 )
             return self
-        for key, value in (("from", self.from_), ("algorithm", self.algorithm), ("features", self.features)):
+        for key, value in (("from", self.from_), ("algorithm", self.algorithm)):
             if value is None:
-                why = ': list them or write {except: [...]}, since "all other columns" may leak the target'
-                raise UsageError(
-                    f"expected the key `{key}`, which is missing{why if key == 'features' else ''}"
-                )
+                raise UsageError(f"expected the key `{key}`, which is missing")
         if self.seed is not None and "random_state" in self.params:
             raise UsageError("give `seed` or `random_state`, not both", about=("seed",))
         return self

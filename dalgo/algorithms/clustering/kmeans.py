@@ -24,7 +24,7 @@ from dalgo.errors import DataError, UsageError, counted
 from dalgo.learning.clusterer import Clusterer
 from dalgo.learning.dataset import Dataset
 from dalgo.learning.estimator import Output
-from dalgo.learning.report import Metrics, Outcome
+from dalgo.learning.report import Outcome, Quality
 from dalgo.numerics.arrays import Floats, Integers
 from dalgo.numerics.distances import assign, squared_distances
 from dalgo.numerics.matrix import Matrix
@@ -69,6 +69,7 @@ class KMeans(Clusterer):
         "iterations": "Of the best start, over all the training rows.",
         "converged": "1 if the centres settled within `max_iter`, else 0.",
     }
+    ranked_by: ClassVar[Mapping[str, int]] = {"inertia": -1}
     tables: ClassVar[Mapping[str, str]] = {
         "centers": "Each `cluster` and its centre, in the features' own units; for a category, its share.",
         "sizes": "Each `cluster`, with the `size` (total weight) and the `inertia` of its training rows.",
@@ -156,11 +157,11 @@ class KMeans(Clusterer):
     def _scale(self) -> Floats:
         return self._encoding.scale * self._unit
 
-    def _evaluate(self, data: Dataset) -> Metrics:
+    def _evaluate(self, data: Dataset) -> Quality:
         if data.is_training:
-            return {"inertia": self.inertia_}
+            return Quality({"inertia": self.inertia_})
         costs = data.reduce(centroid_sums, self.cluster_centers_, self._scale).costs
-        return {"inertia": float(costs.sum()) / self._unit / self._unit}
+        return Quality({"inertia": float(costs.sum()) / self._unit / self._unit})
 
     def _assign(self, matrix: Matrix) -> Integers:
         return assign(matrix, self.cluster_centers_, self._scale).labels

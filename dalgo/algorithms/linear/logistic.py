@@ -13,7 +13,7 @@ to measure. Each block's summary is the gradient, and at times a Hessian of at m
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -21,9 +21,9 @@ from pydantic import Field
 
 from dalgo.algorithms.linear.objective import LogLossObjective
 from dalgo.errors import DataError, UsageError, counted
-from dalgo.learning.classifier import CLASSIFICATION_METRICS, Classifier
+from dalgo.learning.class_metrics import CLASSIFICATION_METRICS, CLASSIFICATION_TABLES
+from dalgo.learning.classifier import Classifier, ClassWeight
 from dalgo.learning.dataset import Dataset, Rows
-from dalgo.learning.encoding import position_of_label
 from dalgo.learning.report import Outcome
 from dalgo.numerics import products
 from dalgo.numerics.arrays import Floats
@@ -45,10 +45,7 @@ class LogisticRegression(Classifier):
     """
 
     C: Annotated[float, Field(gt=0, description="The inverse of the penalty's strength.")] = 1.0
-    class_weight: Annotated[
-        Literal["balanced"] | dict[Any, Annotated[float, Field(gt=0)]] | None,
-        Field(description="A weight for each class's rows, or `balanced` to give the classes equal totals."),
-    ] = None
+    class_weight: ClassWeight = None
     fit_intercept: Annotated[
         bool, Field(description="Whether there is an intercept. It is never penalised.")
     ] = True
@@ -69,6 +66,7 @@ class LogisticRegression(Classifier):
     tables: ClassVar[Mapping[str, str]] = {
         "coefficients": "Each `term`'s `estimate` in its own units, and the `class` whose odds it raises. "
         "The intercept's term is `intercept`, and a category's is `feature=value`.",
+        **CLASSIFICATION_TABLES,
     }
 
     def _fit(self, data: Dataset) -> Outcome:
@@ -78,12 +76,12 @@ class LogisticRegression(Classifier):
                 about=("features",),
             )
         totals = data.class_totals
-        class_weights = self._class_weights(totals)
+        class_weights = self._class_weights(self.class_weight, totals)
         objective = self._objective(data, class_weights, float(totals @ class_weights))
         cost = objective.curvature_cost(len(self._columns.text))
 
         start: Floats = np.zeros(objective.free.shape)
-        priors = np.log(totals * class_weights)
+        priors = np.log(np.maximum(totals * class_weights, 1e-12 * totals.sum()))
         start[:, -1] = priors[1] - priors[0] if len(start) == 1 else priors - priors.mean()
         point, curvature = start[objective.free], None
         size = data.sample_size(
@@ -130,14 +128,6 @@ class LogisticRegression(Classifier):
             f"After {counted(found.iterations, 'step')} the gradient is {norm:.0e}; {advice}.",
         )
 
-    def _class_weights(self, totals: Floats) -> Floats:
-        if self.class_weight == "balanced":
-            return totals.mean() / totals
-        weights = np.ones(len(totals))
-        for label, weight in (self.class_weight or {}).items():
-            weights[position_of_label(label, self._classes, "class in `class_weight`")] = weight
-        return weights
-
     def _objective(self, data: Dataset, class_weights: Floats, total: float) -> LogLossObjective:
         encoding = data.encoding
         outputs, numeric = len(class_weights) if len(class_weights) > 2 else 1, encoding.numeric_width
@@ -171,4 +161,4 @@ class LogisticRegression(Classifier):
 
 def _even_by_class(rows: Rows, totals: Floats) -> Floats:
     """A rare class gets as much of the sample as a common one."""
-    return rows.weights / (len(totals) * totals).take(rows.labels)
+    return rows.weights / (len(totals) * np.where(totals > 0, totals, 1.0)).take(rows.labels)

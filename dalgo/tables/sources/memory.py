@@ -15,7 +15,7 @@ from dalgo.numerics.arrays import Array
 from dalgo.tables.blocks import Block, conform, only, resized
 from dalgo.tables.node import Node, require_distinct
 from dalgo.tables.sql.hints import Hint
-from dalgo.tables.types import fixed_bytes, plain_type
+from dalgo.tables.types import fixed_bytes, is_list, plain_type
 
 _TRANSPOSED_AT_ONCE = 256 * 2**10  # bytes; more, and each column's stride leaves the cache
 _TYPICAL_BYTES = 32
@@ -52,7 +52,7 @@ class MemorySource(Node):
         others = [self.beside[name] for name in names]
         if self.lazy:
             return collections.from_collections([self.data, *others], partial(blocks_of, schema, names))
-        rows, row_bytes = len(self.data), _row_bytes(schema)
+        rows, row_bytes = len(self.data), _row_bytes(schema, self.data)
         step = max(1, int(sizing.task_share(rows * row_bytes) // row_bytes))
         return Partitions.from_readers(
             partial(
@@ -87,7 +87,7 @@ def as_rows(data: Any) -> Any:
 
 def blocks_of(schema: pa.Schema, beside: Sequence[str], data: Any, *others: Any) -> Iterator[Block]:
     others = tuple(_as_column(values, len(data)) for values in others)
-    rows = sizing.block_rows(_row_bytes(schema))
+    rows = sizing.block_rows(_row_bytes(schema, data))
     rows = -(-len(data) // -(-len(data) // rows)) if len(data) else 1
 
     def block_at(start: int) -> Block:
@@ -177,5 +177,15 @@ def _slice(data: Any, start: int, stop: int) -> Any:
     return getattr(data, "iloc", data)[start:stop]
 
 
-def _row_bytes(schema: pa.Schema) -> float:
-    return sum(fixed_bytes(arrow) or _TYPICAL_BYTES for arrow in schema.types)
+def _row_bytes(schema: pa.Schema, data: Any) -> float:
+    def column_bytes(field: pa.Field) -> float:
+        if (
+            is_list(field.type)
+            and isinstance(data, pa.Table)
+            and len(data)
+            and field.name in data.schema.names
+        ):
+            return data.column(field.name).nbytes / len(data)
+        return fixed_bytes(field.type) or _TYPICAL_BYTES
+
+    return sum(map(column_bytes, schema))

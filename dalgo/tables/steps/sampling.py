@@ -59,7 +59,7 @@ def sample(
         raise UsageError("expected `rows` to be 0 or more, with no `key` or `stratify`", about=("rows",))
     _require_one_of(parent, key, stratify, seed)
     draw = unused_name("_draw", parent.schema)
-    node = _by_key(parent, key, draw, seed) if key else _ByPosition(parent, draw, seed, rows)
+    node = drawn_by_key(parent, key, draw, str(seed)) if key else _ByPosition(parent, draw, seed, rows)
     if rows is not None:
         node = Window(node, [], [SortKey(draw)], {draw: "row_number()"}, Scope())
     kept = Filter(
@@ -84,7 +84,7 @@ def split(
     require_distinct([*parent.schema.names, name])
     _require_one_of(parent, key, stratify, seed)
     draw = unused_name("_draw", parent.schema, pa.schema([(name, pa.null())]))
-    node = _by_key(parent, key or sorted(parent.schema.names), draw, seed)
+    node = drawn_by_key(parent, key or sorted(parent.schema.names), draw, str(seed))
     if not key:
         # Equal rows are told apart by counting them, or a table of few distinct rows would split badly.
         step_on = f"({draw} + (row_number() - 1) * 0.6180339887498949::DOUBLE) % 1"
@@ -106,7 +106,7 @@ def _require_one_of(parent: Node, key: Sequence[str], stratify: Sequence[str], s
         raise UsageError(f"expected a whole number >= 0 as the seed, found {seed!r}", about=("seed",))
 
 
-def _by_key(parent: Node, key: Sequence[str], name: str, seed: int) -> Node:
+def drawn_by_key(parent: Node, key: Sequence[str], name: str, seed: str) -> Node:
     """From MD5 of the values as text, which no library's version, row order or integer width changes."""
     texts = (f"coalesce(replace({identifier(column)}::VARCHAR, '|', '||'), '|null')" for column in key)
     digest = f"md5_number_upper(concat_ws('|,', '{seed}', {', '.join(texts)}))"

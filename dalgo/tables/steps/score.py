@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Literal, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
@@ -11,7 +11,8 @@ from dalgo.tables.blocks import Block
 from dalgo.tables.node import Node, require_distinct
 from dalgo.tables.steps.derive import AddColumns
 
-Method = Literal["predict", "predict_with_probability", "predict_proba", "decision_function", "transform"]
+#: `predict`, `predict_with_probability`, `transform`, or the name of another of the model's methods.
+Method = str
 
 
 class Scorer(NamedTuple):

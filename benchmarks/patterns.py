@@ -1,0 +1,3 @@
+"""Itemsets, experts and Bayesian networks."""
+
+WORKLOADS = {}

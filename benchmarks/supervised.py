@@ -1,0 +1,3 @@
+"""Regression, SGD, SVMs, networks and naive Bayes."""
+
+WORKLOADS = {}

@@ -1,0 +1,3 @@
+"""Trees and ensembles."""
+
+WORKLOADS = {}

@@ -1,0 +1,3 @@
+"""Clustering beyond k-means, and reduction."""
+
+WORKLOADS = {}
