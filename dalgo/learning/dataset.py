@@ -186,9 +186,15 @@ class Dataset:
         """The rows with `weigh(rows, *args)` as their weights, and the same encoding. It takes a pass."""
         return self.profiled(self.raw.map(_reweighted, self.encoding, weigh, args))
 
-    def relabelled(self, label: Callable[..., Integers], *args: Any) -> "Dataset":
-        """The rows with `label(rows, *args)` as labels; below 0, they weigh nothing. It takes a pass."""
-        return self.profiled(self.raw.map(_relabelled, self.encoding, label, args))
+    @contextmanager
+    def relabelled(self, label: Callable[..., Integers], *args: Any) -> Iterator["Dataset"]:
+        """The rows with `label(rows, *args)` as labels, kept until the `with` ends. It takes two passes.
+
+        A row whose label is below 0 weighs nothing.
+        """
+        self.ledger.passes += 1
+        with self.raw.map(_relabelled, self.encoding, label, args).cache("label") as raw:
+            yield self.profiled(raw)
 
     @contextmanager
     def with_features(

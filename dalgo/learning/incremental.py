@@ -18,6 +18,9 @@ from dalgo.learning.report import Outcome, Report
 
 
 class IncrementalEstimator(Estimator, Incremental):
+    #: Whether the fit in hand is the first `partial_fit`.
+    _is_part = False
+
     def _update(self, data: Dataset) -> Outcome:
         """As `_fit`, but from the present state."""
         raise NotImplementedError
@@ -36,13 +39,14 @@ class IncrementalEstimator(Estimator, Incremental):
             return super().partial_fit(X, y, sample_weight, **options)
         seed = options.pop("seed", None)
         rows, settings = self._arguments(X, y, sample_weight, options)
-        model = self.with_params({} if seed is None else {"random_state": seed})._for_first_part()
+        model = self.with_params({} if seed is None else {"random_state": seed})
         conditions = MetricChecks.over(model.metric_names(), settings.checks, rows.table.scope)
-        rows = rows._replace(classes=None if classes is None else pa.array(list(classes)))
+        rows = rows._replace(classes=None if classes is None else pa.array(list(classes)), is_part=True)
         return self._become(model.fitted_to(rows, settings), conditions)
 
-    def _for_first_part(self) -> Self:
-        return self
+    def _learn(self, rows: Input, options: FitOptions) -> Report:
+        self._is_part = rows.is_part
+        return super()._learn(rows, options)
 
     def _arguments_for_more(
         self, X: Any, y: Any, weight: Any, options: dict[str, Any]

@@ -29,6 +29,8 @@ class Input(NamedTuple):
     in_memory: bool
     #: Classes that count even if no row has them.
     classes: pa.Array | None = None
+    #: Whether more rows are to follow, through `partial_fit`.
+    is_part: bool = False
 
 
 def as_input(X: Any, y: Any = None, weight: Any = None, columns: Columns | None = None) -> Input:
@@ -93,7 +95,10 @@ def apply_model(model: Model, method: Method, columns: Columns | None, X: Any) -
         return X.with_node(score.apply(X.node, model, method))
     node = as_input(X, columns=columns).table.node
     scorer = model.scorer(method, node.schema)
-    is_flat = method in ("predict", "decision_function", "score_samples") and len(scorer.outputs) == 1
+    is_flat = (
+        method in ("predict", "decision_function", "score_samples", "predict_std")
+        and len(scorer.outputs) == 1
+    )
     if not collections.is_dask_collection(X):
         results = (
             node.read(scorer.inputs)

@@ -236,7 +236,7 @@ class Model(Parameterised, _Learned):
             publication.commit()
 
     def saved(self) -> saving.Saved:
-        state = {name: value for name, value in vars(self).items() if name.endswith("_")}
+        state = {name: value for name, value in sorted(vars(self).items()) if name.endswith("_")}
         return saving.Saved(_written(self._fitted_params), None, None, self.report_, state, {})
 
     @classmethod

@@ -30,7 +30,7 @@ class Levels:
         if len(self.values) > self.limit:
             raise DataError(
                 f"the column {self.column!r} has more than {self.limit:,} distinct values, "
-                f"which is the limit for {'classes' if self.limit == MOST_CLASSES else 'a text feature'}"
+                f"which is the limit{' for classes' * (self.limit == MOST_CLASSES)}"
             )
 
     @staticmethod

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import add
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import pyarrow as pa
 
@@ -72,6 +72,11 @@ class Report:
             list(outcome.notes),
         )
 
+    def as_outcome(self, metrics: Metrics) -> Outcome:
+        """Of a nested model, for the one around it."""
+        converged = {"converged": float(self.metrics.get("converged") != 0)}
+        return Outcome(converged | metrics, cast(Any, self.guarantee), self.statement, tuple(self.notes))
+
     def refitted(self, outcome: Outcome, rows: int) -> "Report":
         """Of the fit on all the rows, with the quality that the holdout showed before."""
         metrics = {name: float(outcome.metrics.get(name, value)) for name, value in self.metrics.items()}
@@ -115,6 +120,8 @@ class Report:
 
 
 def format_metric(name: str, value: float) -> str:
+    if value != value:
+        return "undefined"
     if name == "converged":
         return "yes" if value else "no"
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"

@@ -69,17 +69,19 @@ class SparseSums:
     """For each column, over the rows with their weights."""
 
     entries: int
+    present: Floats  # the weight of the rows that have an entry
     sums: Floats
     squares: Floats
 
     @staticmethod
     def of(matrix: Any, weights: Floats) -> "SparseSums":
-        weighted = np.repeat(weights, np.diff(matrix.indptr)) * matrix.data
-        sums, squares = (
+        spread = np.repeat(weights, np.diff(matrix.indptr))
+        weighted = spread * matrix.data
+        present, sums, squares = (
             np.bincount(matrix.indices, each, matrix.shape[1]).astype(float)
-            for each in (weighted, weighted * matrix.data)
+            for each in (spread, weighted, weighted * matrix.data)
         )
-        return SparseSums(int(np.count_nonzero(weighted)), sums, squares)
+        return SparseSums(int(np.count_nonzero(spread)), present, sums, squares)
 
     def __add__(self, other: "SparseSums") -> "SparseSums":
-        return SparseSums(self.entries + other.entries, self.sums + other.sums, self.squares + other.squares)
+        return SparseSums(self.entries + other.entries, self.present + other.present, self.sums + other.sums, self.squares + other.squares)

@@ -1,6 +1,6 @@
 """A block of feature rows, laid out as kernels read it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,7 @@ class Matrix:
     values: Floats  # (numeric features, rows), float32 or float64
     codes: Integers  # (text features, rows), int32
     width: int
-    #: In place of both, a SciPy CSR matrix of (rows, width).
+    #: In place of `codes`, a SciPy CSR matrix of the columns that follow the numbers.
     sparse: Any = None
 
     @staticmethod
@@ -41,6 +41,17 @@ class Matrix:
     def take(self, rows: Integers) -> "Matrix":
         sparse = None if self.sparse is None else self.sparse[rows]
         return Matrix(self.values.take(rows, axis=1), self.codes.take(rows, axis=1), self.width, sparse)
+
+    def strips(self, rows: int) -> Iterator["Matrix"]:
+        """Copies of at most that many rows each; at least one."""
+        for start in range(0, max(len(self), 1), rows):
+            part = slice(start, start + rows)
+            yield Matrix(
+                self.values[:, part],
+                self.codes[:, part],
+                self.width,
+                None if self.sparse is None else self.sparse[part],
+            )
 
     def scattered(self) -> Any:
         """All but the numeric columns, as a CSR matrix of (rows, width)."""

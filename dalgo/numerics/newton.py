@@ -1,9 +1,12 @@
-"""Minimise a smooth convex function in few evaluations, each of which may be a pass over the data.
+"""Minimise a convex function in few evaluations, each of which may be a pass over the data.
 
 The method is L-BFGS started from a Hessian, not from the identity. A Hessian from a sample of the
 rows is often enough. The true one is asked for once the gradients spent have cost as much as it
 would, and progress is too slow to finish for less. So a cheap Hessian gives Newton's method, and a
 dear one is seldom computed.
+
+With an L1 term, each step minimises the quadratic model plus that term (proximal Newton). Where only
+the Hessian's diagonal is known, a step instead keeps to one orthant (Andrew and Gao's OWL-QN).
 
 It stops when the Newton decrement sqrt(g' H^-1 g) is at most `tol` times the root of twice the
 value, that is when about tol^2 of the value is left to gain. No change of units alters that test.
@@ -18,29 +21,37 @@ import scipy.linalg
 
 from dalgo.numerics.arrays import Floats
 from dalgo.numerics.blas import single_threaded_blas
+from dalgo.numerics.penalties import least_slope
+from dalgo.numerics.quadratic import lifted_cholesky, minimise_quadratic
 
 _MEMORY = 20
-_MAX_BACKTRACKS = 30
+_MAX_BACKTRACKS = 40
 _ROUNDING = 1e-14
 
 
 class Evaluation(NamedTuple):
+    """Of the smooth part."""
+
     value: float
     gradient: Floats
     curvature: Floats | None  # the Hessian or its diagonal, if it was asked for
 
 
-#: From a point, and whether curvature is wanted there. Values are not negative.
+#: From a point, and whether curvature is wanted there.
 Objective = Callable[[Floats, bool], Evaluation]
 
 
 class Minimum(NamedTuple):
     point: Floats
     value: float
-    gradient: Floats
-    remaining: float  # the estimated share of the value still to gain
-    iterations: int
+    gradient: Floats  # with an L1 term, the smallest subgradient
     converged: bool
+    #: From the start on: the value, the length of the step that reached it, and the gradient's largest entry.
+    history: list[tuple[float, float, float]]
+
+    @property
+    def iterations(self) -> int:
+        return len(self.history) - 1
 
 
 @single_threaded_blas()
@@ -52,79 +63,123 @@ def minimise(
     max_iter: int,
     curvature_cost: float,
     curvature: Floats | None = None,
+    l1: Floats | None = None,
+    floor: float = 0.0,
 ) -> Minimum:
-    """`curvature_cost` is that of the curvature, in gradients; `curvature` is an estimate at `start`."""
+    """`curvature_cost` is that of the curvature, in gradients; `curvature` is an estimate at `start`.
+
+    Values are not negative. Where the least may be 0, `floor` is added to them in the test for stopping.
+    """
+    l1 = np.zeros(len(start)) if l1 is None else l1
     point, here = start, objective(start, curvature is None)
-    inverse = _InverseHessian()
-    iterations, age, before = 0, 0, np.inf
+    model, history = QuadraticModel(), []
+    age, before, length = 0, np.inf, np.nan
     while True:
         fresh = curvature if here.curvature is None else here.curvature
         if fresh is not None:
-            inverse.reset(fresh)
+            model.reset(fresh, bool(l1.any()))
             curvature, age = None, 0
-        direction = -inverse.apply(here.gradient)
-        slope = float(here.gradient @ direction)
-        remaining = -slope / (2 * here.value) if here.value > 0 else 0.0
+        value, gradient = here.value + float(l1 @ np.abs(point)), least_slope(point, here.gradient, l1)
+        history.append((value, length, float(np.abs(gradient).max(initial=0.0))))
+        move = model.move(point, here.gradient, l1)
+        remaining = -move.slope / (2 * (value + floor)) if value + floor > 0 else 0.0
         converged = remaining <= tol**2
-        if converged or iterations == max_iter:
+        if converged or len(history) > max_iter:
             break
         age += 1
         progress, before = np.log(before / remaining), remaining
         is_slow = np.log(remaining / tol**2) > progress * (curvature_cost + 1)
-        found = _search(objective, point, here.value, direction, slope, age > curvature_cost and is_slow)
+        found = _search(objective, point, value, move, l1, age > curvature_cost and is_slow)
         if found is None:
             break
-        inverse.learn(found[0] - point, found[1].gradient - here.gradient)
-        point, here = found
-        iterations += 1
-    return Minimum(point, here.value, here.gradient, remaining, iterations, converged)
+        model.learn(found[0] - point, found[1].gradient - here.gradient)
+        point, here, length = found
+    return Minimum(point, value, gradient, converged, history)
+
+
+class Move(NamedTuple):
+    direction: Floats
+    slope: float
+    #: If given, a coefficient that leaves these signs stops at 0.
+    orthant: Floats | None = None
 
 
 def _search(
-    objective: Objective, point: Floats, value: float, direction: Floats, slope: float, curvature: bool
-) -> tuple[Floats, Evaluation] | None:
+    objective: Objective, point: Floats, value: float, move: Move, l1: Floats, curvature: bool
+) -> tuple[Floats, Evaluation, float] | None:
     """The first step, from 1 down, that gains a fair part of what the slope promises."""
     step = 1.0
     for _ in range(_MAX_BACKTRACKS):
-        trial = point + step * direction
+        trial = point + step * move.direction
+        if move.orthant is not None:
+            trial[trial * move.orthant < 0] = 0.0
         there = objective(trial, curvature)
-        excess = there.value - value - step * slope
-        if there.value <= value * (1 + _ROUNDING) + 1e-4 * step * slope:
-            return trial, there
-        parabola = -slope * step / (2 * excess) if np.isfinite(excess) else 0.0
+        reached = there.value + float(l1 @ np.abs(trial))
+        if reached <= value * (1 + _ROUNDING) + 1e-4 * step * move.slope:
+            return trial, there, step
+        excess = reached - value - step * move.slope
+        parabola = -move.slope * step / (2 * excess) if np.isfinite(excess) else 0.0
         step *= min(max(parabola, 0.1), 0.5)
     return None
 
 
-class _InverseHessian:
-    """A factored curvature, corrected by the steps taken since."""
+class QuadraticModel:
+    """A curvature, corrected by the steps taken since."""
 
     def __init__(self) -> None:
         self._steps: deque[tuple[Floats, Floats, float]] = deque(maxlen=_MEMORY)
 
-    def reset(self, curvature: Floats) -> None:
+    def reset(self, curvature: Floats, has_l1: bool = False) -> None:
         diagonal = curvature if curvature.ndim == 1 else curvature.diagonal()
-        self._unit = 1 / np.sqrt(np.maximum(diagonal, 1e-30 * diagonal.max() + 1e-300))
-        self._factor = None
+        least = 1e-30 * diagonal.max(initial=0.0) + 1e-300
+        self._unit = 1 / np.sqrt(np.maximum(diagonal, least))
+        self._factor = self._hessian = None
         if curvature.ndim == 2:
             self._steps.clear()  # a full Hessian supersedes them; a diagonal does not
-            self._factor = _cholesky(curvature * self._unit * self._unit[:, None])
+            if has_l1:
+                self._hessian = curvature + np.diag(1e-13 * diagonal + least)
+            else:
+                self._factor = lifted_cholesky(curvature * self._unit * self._unit[:, None])
 
     def learn(self, step: Floats, change: Floats) -> None:
         bend = float(step @ change)
-        if bend > 0:
+        if bend > 0 and self._hessian is not None:
+            expected = self._hessian @ step
+            self._hessian += np.outer(change, change / bend) - np.outer(
+                expected, expected / (step @ expected)
+            )
+        elif bend > 0:
             self._steps.append((step, change, bend))
 
-    def apply(self, gradient: Floats) -> Floats:
+    def move(self, point: Floats, gradient: Floats, l1: Floats) -> Move:
+        """To the least of the model, or as near as is cheap."""
+        if self._hessian is not None:
+            target, _ = minimise_quadratic(self._hessian, gradient, point, l1, 30)
+            return Move(
+                target - point, float(gradient @ (target - point) + l1 @ (np.abs(target) - np.abs(point)))
+            )
+        if not l1.any():
+            direction = -self._inverse_times(gradient, list(self._steps))
+            return Move(direction, float(gradient @ direction))
+        steepest = least_slope(point, gradient, l1)
+        free = (point != 0) | (steepest != 0)
+        within = [(step * free, change * free) for step, change, _ in self._steps]
+        steps = [(step, change, bend) for step, change in within if (bend := float(step @ change)) > 0]
+        direction = -self._inverse_times(steepest, steps)
+        direction[(point == 0) & (l1 > 0) & (direction * steepest >= 0)] = 0.0
+        orthant = np.where(point == 0, -steepest, point) * (l1 > 0)
+        return Move(direction, float(steepest @ direction), np.sign(orthant))
+
+    def _inverse_times(self, gradient: Floats, steps: list[tuple[Floats, Floats, float]]) -> Floats:
         vector, shares = gradient.copy(), []
-        for step, change, bend in reversed(self._steps):
+        for step, change, bend in reversed(steps):
             shares.append(step @ vector / bend)
             vector -= shares[-1] * change
         vector = self._solve(vector)
-        if self._steps:
-            _, change, bend = self._steps[-1]
+        if steps:
+            _, change, bend = steps[-1]
             vector *= bend / (change @ self._solve(change))
-        for (step, change, bend), share in zip(self._steps, reversed(shares), strict=True):
+        for (step, change, bend), share in zip(steps, reversed(shares), strict=True):
             vector += (share - change @ vector / bend) * step
         return vector
 
@@ -133,13 +188,3 @@ class _InverseHessian:
         if self._factor is not None:
             vector = scipy.linalg.cho_solve(self._factor, vector, check_finite=False)
         return vector * self._unit
-
-
-def _cholesky(hessian: Floats) -> tuple[Floats, bool]:
-    """Of a Hessian with a unit diagonal, lifted as little as flat directions need."""
-    lift = 1e-13
-    while True:
-        try:
-            return scipy.linalg.cho_factor(hessian + lift * np.eye(len(hessian)))
-        except np.linalg.LinAlgError:
-            lift *= 100

@@ -17,6 +17,7 @@ from dalgo.numerics.matrix import Matrix
 
 _STRIP = 4096  # margins that stay in the first-level cache while the columns stream past
 _GRAM_STRIP = 2048  # rows for each BLAS call
+_MANY_OUTPUTS = 16  # from which BLAS repays copying the columns
 
 
 class Frame(NamedTuple):
@@ -29,7 +30,16 @@ def margins(matrix: Matrix, frame: Frame, coefficients: Floats) -> Floats:
     out = np.empty((len(coefficients), len(matrix)))
     out[:] = coefficients[:, -1:]
     slopes = np.ascontiguousarray(coefficients[:, :-1] * frame.scale)
-    _add_margins(matrix.values, matrix.codes, read_only(frame.shift), slopes, out)
+    values = matrix.values
+    if len(out) >= _MANY_OUTPUTS and len(values):
+        with single_threaded_blas():
+            for start in range(0, len(matrix), _GRAM_STRIP):
+                part = slice(start, start + _GRAM_STRIP)
+                out[:, part] += slopes[:, : len(values)] @ (values[:, part] - frame.shift[:, None])
+        values = values[:0]
+    _add_margins(values, matrix.codes, read_only(frame.shift), slopes, out)
+    if matrix.sparse is not None:
+        out += (matrix.sparse @ slopes[:, len(matrix.values) :].T).T
     return out
 
 
@@ -37,6 +47,8 @@ def pull_back(matrix: Matrix, frame: Frame, residuals: Floats) -> Floats:
     """`residuals @ Z`: from (outputs, rows) to (outputs, width + 1)."""
     out = np.zeros((len(residuals), matrix.width + 1))
     _pull_back(matrix.values, matrix.codes, read_only(frame.shift), read_only(residuals), out)
+    if matrix.sparse is not None:
+        out[:, len(matrix.values) : -1] = (matrix.sparse.T @ residuals.T).T
     out[:, :-1] *= frame.scale
     out[:, -1] = residuals.sum(axis=1)
     return out
@@ -44,14 +56,22 @@ def pull_back(matrix: Matrix, frame: Frame, residuals: Floats) -> Floats:
 
 def gram(matrix: Matrix, frame: Frame, weights: Floats) -> Floats:
     """`Z.T @ diag(weights) @ Z`, for weights that are not negative."""
+    if 3 * np.count_nonzero(weights) < len(weights):
+        matrix, weights = matrix.take(np.flatnonzero(weights)), weights[weights > 0]
     numeric, size = len(matrix.values), matrix.width + 1
     dense = np.zeros((numeric + 1, numeric + 1))
     for strip in _weighted_strips(matrix, frame, weights):
         with single_threaded_blas():
             dense += strip @ strip.T
     out = np.zeros((size, size))
-    if len(matrix.codes):
-        _indicator_gram(matrix.values, matrix.codes, read_only(frame.shift), read_only(weights), out)
+    if numeric < matrix.width:
+        if matrix.sparse is None:
+            _indicator_gram(matrix.values, matrix.codes, read_only(frame.shift), read_only(weights), out)
+        else:
+            weighted = (matrix.sparse * weights[:, None]).T.tocsr()
+            out[numeric:-1, :numeric] = weighted @ (matrix.values.T - frame.shift)
+            out[numeric:-1, numeric:-1] = np.tril((weighted @ matrix.sparse).toarray())
+            out[numeric:-1, -1] = weighted.sum(axis=1)
         scale = np.append(frame.scale, 1.0)
         out *= scale[:, None]
         out *= scale
@@ -70,8 +90,23 @@ def gram_diagonal(matrix: Matrix, frame: Frame, weights: Floats) -> Floats:
     out = np.zeros(matrix.width + 1)
     for codes in matrix.codes:
         out[:-1] += np.bincount(codes + 1, weights, matrix.width + 1)[1:] * frame.scale**2
+    if matrix.sparse is not None:
+        out[numeric:-1] = matrix.sparse.power(2).T @ weights * frame.scale[numeric:] ** 2
     out[:numeric], out[-1] = dense[:-1], dense[-1]
     return out
+
+
+def centred_strips(columns: Floats, last: Floats, shift: Floats, weights: Floats) -> Iterator[Floats]:
+    """[1, columns - shift, last - shift], times the root of the weights, some rows at a time."""
+    roots, step = np.sqrt(weights), max(_GRAM_STRIP, 4 * len(shift))
+    columns, origin, ones = read_only(columns), read_only(shift), read_only(np.ones(len(shift)))
+    strip = aligned_zeros((len(shift) + 1, min(step, len(roots))))
+    for start in range(0, len(roots), step):
+        part = roots[start : start + step]
+        _fill_strip(columns, origin, ones, part, start, strip[1:])
+        strip[0, : len(part)] = part
+        strip[-1, : len(part)] *= last[start : start + step] - shift[-1]
+        yield strip[:, : len(part)]
 
 
 def _weighted_strips(matrix: Matrix, frame: Frame, weights: Floats) -> Iterator[Floats]:

@@ -34,7 +34,8 @@ def test_weights_equal_repeated_rows(estimator, frame):
 def test_text_features_equal_indicator_columns(estimator, frame):
     wide = pd.get_dummies(frame, columns=["colour"], prefix_sep="=", dtype=float)
     by_hand = estimator.fit(wide, [*NUMERIC, "flag", "colour=blue", "colour=green", "colour=red"])
-    assert_same(estimator.fit(), by_hand, estimator.subject.tolerance)
+    names = [name for name in by_hand.table_names() if name != "history"]  # a solver may take another route
+    assert_same(estimator.fit(), by_hand, estimator.subject.tolerance, names)
 
 
 def test_gaps_are_dropped_or_imputed(estimator, frame):

@@ -1,164 +1,185 @@
-"""Logistic regression, binary and multinomial, with an L2 penalty on all but the intercept.
+"""Logistic regression, binary and multinomial, with an L2, L1 or elastic-net penalty, or none.
 
-Method: minimise C * (the weighted sum of log losses) + |coefficients|^2 / 2 by quasi-Newton steps.
-A fit on a sample gives the start and the first Hessian. Columns are centred and rescaled inside
-the solver only, which changes the route and not the optimum.
+Method: minimise C * (the weighted sum of log losses) + the penalty by quasi-Newton steps, proximal
+ones for L1. A fit on a sample gives the start and the first Hessian. Columns are centred and rescaled
+inside the solver only, which changes the route and not the optimum. With no penalty, collinear
+columns are held at 0, and so are the coefficients of the first of three or more classes.
 
 Guarantee: the objective is convex, so a vanishing gradient certifies the global optimum. The
-metrics give the gradient's norm.
+metrics give the gradient's norm. With no penalty, separated classes have no optimum; that is
+detected, and the fit then counts as not converged.
 
 Cost: 2 passes to read and profile the data, 1 to sample it, 1 a step (commonly 3 to 10), and 1 or 2
-to measure. Each block's summary is the gradient, and at times a Hessian of at most 18 MB.
+to measure; 3 more with no penalty. Each block's summary is the gradient, and at times a Hessian of at
+most 18 MB.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from dalgo.algorithms.linear.objective import LogLossObjective
-from dalgo.errors import DataError, UsageError, counted
+from dalgo.algorithms.linear import base, likelihood
+from dalgo.algorithms.linear.design import collinearity_notes
+from dalgo.algorithms.linear.objective import LinearObjective, Response
+from dalgo.errors import UsageError, listing
 from dalgo.learning.class_metrics import CLASSIFICATION_METRICS, CLASSIFICATION_TABLES
-from dalgo.learning.classifier import Classifier, ClassWeight
-from dalgo.learning.dataset import Dataset, Rows
+from dalgo.learning.classifier import ClassWeight
+from dalgo.learning.dataset import Dataset
+from dalgo.learning.options import FitOptions
 from dalgo.learning.report import Outcome
-from dalgo.numerics import products
+from dalgo.learning.saving import Saved
 from dalgo.numerics.arrays import Floats
-from dalgo.numerics.matrix import Matrix
-from dalgo.numerics.newton import minimise
-from dalgo.numerics.products import Frame
-
-MOST_COEFFICIENTS = 5_000_000
-
-_SAMPLE_ROWS = 3000  # for each coefficient
-_SMALLEST_SAMPLE = 8192
-_SAMPLE_TOL = 1e-2
+from dalgo.numerics.losses import LOG_LOSS
+from dalgo.numerics.newton import Minimum, minimise
 
 
-class LogisticRegression(Classifier):
+class LogisticRegression(base.Descending, base.LinearClassifier):
     """Class probabilities whose log odds are linear in the features.
 
     Fitted attributes: `coef_` and `intercept_` (in the features' own units), `classes_`, `n_iter_`.
     """
 
-    C: Annotated[float, Field(gt=0, description="The inverse of the penalty's strength.")] = 1.0
+    C: Annotated[
+        float, Field(gt=0, allow_inf_nan=True, description="The inverse of the penalty's strength.")
+    ] = 1.0
     class_weight: ClassWeight = None
-    fit_intercept: Annotated[
-        bool, Field(description="Whether there is an intercept. It is never penalised.")
-    ] = True
-    max_iter: Annotated[int, Field(ge=1, description="The most steps over all the rows.")] = 1000
-    tol: Annotated[
-        float,
-        Field(
-            gt=0, description="Stop when about tol squared of the objective is left to gain, in any units."
-        ),
-    ] = 1e-5
+    fit_intercept: base.FitIntercept = True
+    max_iter: base.MaxIter = 1000
+    tol: base.Tolerance = 1e-5
+    penalty: Annotated[
+        Literal["l2", "l1", "elasticnet", "none"] | None,
+        Field(description="Half the squared L2 norm, the L1 norm, a mix, or none, as with an infinite `C`."),
+    ] = "l2"
+    l1_ratio: Annotated[
+        Annotated[float, Field(ge=0, le=1)] | None,
+        Field(description="The share of the penalty that is L1; 0.5 for `elasticnet` unless given."),
+    ] = None
+    confidence: base.Confidence = 0.95
 
     metrics: ClassVar[Mapping[str, str]] = {
         **CLASSIFICATION_METRICS,
-        "converged": "1 if the solver reached `tol`, else 0.",
-        "iterations": "The solver's steps over all the training rows.",
+        **base.SOLVER_METRICS,
         "gradient_norm": "The largest entry of the mean objective's gradient, for standardised features.",
     }
     tables: ClassVar[Mapping[str, str]] = {
-        "coefficients": "Each `term`'s `estimate` in its own units, and the `class` whose odds it raises. "
-        "The intercept's term is `intercept`, and a category's is `feature=value`.",
+        "coefficients": base.COEFFICIENTS
+        + " `class` is the one whose odds it raises."
+        + base.INFERENCE
+        + ", which are null under a penalty.",
+        "history": base.HISTORY,
         **CLASSIFICATION_TABLES,
     }
 
-    def _fit(self, data: Dataset) -> Outcome:
-        if "intercept" in self._columns.numeric:
-            raise UsageError(
-                "a feature cannot be named 'intercept', which is the intercept's term; rename it",
-                about=("features",),
-            )
-        totals = data.class_totals
-        class_weights = self._class_weights(self.class_weight, totals)
-        objective = self._objective(data, class_weights, float(totals @ class_weights))
-        cost = objective.curvature_cost(len(self._columns.text))
+    @property
+    def _is_penalised(self) -> bool:
+        return self.penalty not in (None, "none") and np.inf > self.C
 
-        start: Floats = np.zeros(objective.free.shape)
-        priors = np.log(np.maximum(totals * class_weights, 1e-12 * totals.sum()))
-        start[:, -1] = priors[1] - priors[0] if len(start) == 1 else priors - priors.mean()
-        point, curvature = start[objective.free], None
-        size = data.sample_size(
-            max(min(_SAMPLE_ROWS * len(point), data.rows // 32), 10 * len(point), _SMALLEST_SAMPLE)
-        )
-        if data.rows > 4 * size:
-            sample = data.sample(size, self._generator("start"), _even_by_class, totals)
-            # Penalised as a data set of its own size would be, so that it does not overfit.
-            on_sample = replace(objective, data=sample, penalty=objective.penalty * data.rows / size)
-            point = minimise(on_sample, point, tol=_SAMPLE_TOL, max_iter=50, curvature_cost=cost).point
-            curvature = on_sample(point, True).curvature
-        found = minimise(
-            objective, point, tol=self.tol, max_iter=self.max_iter, curvature_cost=cost, curvature=curvature
-        )
+    def _plan(self, schema: pa.Schema, options: FitOptions) -> None:
+        if self.l1_ratio not in (None, 1.0 if self.penalty == "l1" else 0.0) and self.penalty not in (
+            "l2",
+            "elasticnet",
+        ):
+            raise UsageError(
+                f"`l1_ratio` is for `penalty: elasticnet`, not {self.penalty or 'none'}", about=("l1_ratio",)
+            )
+        super()._plan(schema, options)
+
+    def _fit(self, data: Dataset) -> Outcome:
+        class_weights = self._class_weights(self.class_weight, data.class_totals)
+        totals = data.class_totals * class_weights
+        objective = self._objective(data, class_weights, float(totals.sum()))
+        if self.solver == "gd":
+            found = self._descend(objective, self.tol, self.max_iter, max(len(totals) / 2, 1))
+        else:
+            found = self._minimise(data, objective, totals)
 
         solved = objective.coefficients(found.point)
-        if len(solved) > 1:
+        if len(solved) > 1 and self._is_penalised:
             solved[:, -1] -= solved[:, -1].mean()  # adding one number to every intercept changes nothing
-        self.coef_: Floats = solved[:, :-1] * objective.frame.scale
-        # Predictions are made from the centre of the data, where they lose no digits.
-        self.centre_: Floats = objective.frame.shift
-        self.margin_at_centre_: Floats = solved[:, -1].copy()
-        self.intercept_: Floats = solved[:, -1] - (self.coef_[:, : len(self.centre_)] * self.centre_).sum(
-            axis=1
-        )
-        self.n_iter_ = found.iterations
-
-        norm = float(np.abs(found.gradient).max())
-        metrics = {"converged": found.converged, "iterations": found.iterations, "gradient_norm": norm}
-        if found.converged:
-            return Outcome(
-                metrics,
-                "certified",
-                f"The objective is convex and its gradient is {norm:.0e}: this is its optimum.",
-            )
-        advice = (
-            "raise `max_iter`"
-            if found.iterations == self.max_iter
-            else "rounding hides any gain, so raise `tol`"
-        )
-        return Outcome(
-            metrics,
-            "none",
-            f"After {counted(found.iterations, 'step')} the gradient is {norm:.0e}; {advice}.",
+        self._adopt(solved, objective.frame)
+        self.n_iter_, self.history_ = found.iterations, np.array(found.history)
+        self.std_errors_: Floats | None = None
+        outcome = base.solver_outcome(found, self.max_iter, {"gradient_norm": found.history[-1][2]})
+        if self._is_penalised:
+            return outcome
+        outcome = outcome._replace(notes=tuple(collinearity_notes(data, objective.free[-1, :-1])))
+        return (
+            self._with_inference(data, objective, found, float(totals.sum()), outcome)
+            if found.converged
+            else outcome
         )
 
-    def _objective(self, data: Dataset, class_weights: Floats, total: float) -> LogLossObjective:
-        encoding = data.encoding
-        outputs, numeric = len(class_weights) if len(class_weights) > 2 else 1, encoding.numeric_width
-        if outputs * encoding.width > MOST_COEFFICIENTS:
-            raise DataError(
-                f"{outputs:,} classes by {encoding.width:,} columns (one for each category) make "
-                f"{outputs * encoding.width:,} coefficients; the limit is {MOST_COEFFICIENTS:,}"
-            )
-        shift = encoding.mean[:numeric] * self.fit_intercept
-        spread = np.hypot(encoding.std, encoding.mean - np.pad(shift, (0, encoding.width - numeric)))
-        # Counting the penalty in a column's spread keeps both terms at most 1, whatever its units.
-        stiffness = 1 / (np.sqrt(self.C) * np.sqrt(total) * encoding.scale)
-        scale = 1 / np.hypot(spread, stiffness)
-        penalty = np.tile(np.append(np.square(stiffness * scale), 0.0), (outputs, 1))
-        free = np.ones(penalty.shape, bool)
-        free[:, -1] = self.fit_intercept
-        return LogLossObjective(data, Frame(shift, scale), class_weights / total, penalty, free)
+    def _objective(self, data: Dataset, class_weights: Floats, total: float) -> LinearObjective:
+        strength = 1 / self.C / total if self._is_penalised else 0.0
+        ratio = (
+            {"l1": 1.0, "elasticnet": 0.5}.get(self.penalty or "", 0.0)
+            if self.l1_ratio is None
+            else self.l1_ratio
+        )
+        objective = LinearObjective.over(
+            data,
+            Response(LOG_LOSS, class_weights / total),
+            len(class_weights) if len(class_weights) > 2 else 1,
+            l1=strength * ratio,
+            l2=strength * (1 - ratio),
+            fit_intercept=self.fit_intercept,
+            standardised=self._standardises,
+        )
+        return objective if self._is_penalised else likelihood.identifiable(objective)
 
-    def _margins(self, matrix: Matrix) -> Floats:
-        frame = Frame(self.centre_, np.ones(matrix.width))
-        return products.margins(matrix, frame, np.column_stack([self.coef_, self.margin_at_centre_]))
+    def _minimise(self, data: Dataset, objective: LinearObjective, totals: Floats) -> Minimum:
+        start: Floats = np.zeros(objective.free.shape)
+        priors = np.log(np.maximum(totals, 1e-12 * totals.sum()))
+        start[:, -1] = (priors - (priors.mean() if len(start) > 1 and self._is_penalised else priors[0]))[
+            -len(start) :
+        ]
+        point, curvature = start[objective.free], None
+        # With no penalty, a sample may be separated where the whole is not.
+        if self._is_penalised and (sampled := objective.on_sample(data, self._generator("start"))):
+            point, curvature = sampled.warm_start(point)
+        return minimise(
+            objective,
+            point,
+            tol=self.tol,
+            max_iter=self.max_iter,
+            curvature_cost=objective.curvature_cost,
+            curvature=curvature,
+            l1=objective.l1,
+            floor=0.0 if self._is_penalised else 1e-3,
+        )
+
+    def _with_inference(
+        self, data: Dataset, objective: LinearObjective, found: Minimum, weight: float, outcome: Outcome
+    ) -> Outcome:
+        self.std_errors_, separating = likelihood.infer(objective, found.point, weight)
+        if separating is None:
+            wide = ("It has too many coefficients for standard errors.",) * objective.is_wide
+            return outcome._replace(notes=outcome.notes + wide)
+        terms = np.array(data.encoding.terms(data.columns), object)[separating]
+        statement = (
+            f"The classes are separated by {listing(terms)}, so the likelihood has no maximum and "
+            "the coefficients would grow without end; use a penalty."
+        )
+        return Outcome(outcome.metrics | {"converged": 0}, "none", statement, outcome.notes)
 
     def _table_schema(self, name: str) -> pa.Schema:
-        return pa.schema({"term": pa.string(), "estimate": pa.float64(), "class": self._columns.target_type})
+        if name == "history":
+            return base.HISTORY_SCHEMA
+        return pa.unify_schemas([super()._table_schema(name), pa.schema(base.INFERENCE_FIELDS)])
 
     def _table_columns(self, name: str) -> Sequence[Any]:
-        terms, outputs = ["intercept", *self.terms_], len(self.coef_)
-        classes = self._classes[-outputs:].take(np.repeat(np.arange(outputs), len(terms)))
-        return [terms * outputs, np.column_stack([self.intercept_, self.coef_]).ravel(), classes]
+        if name == "history":
+            return base.history_columns(self.history_)
+        columns = super()._table_columns(name)
+        errors = np.full(len(columns[1]), np.nan) if self.std_errors_ is None else self.std_errors_.ravel()
+        return [*columns, *base.inference_columns(columns[1], errors, self.confidence)]
 
-
-def _even_by_class(rows: Rows, totals: Floats) -> Floats:
-    """A rare class gets as much of the sample as a common one."""
-    return rows.weights / (len(totals) * np.where(totals > 0, totals, 1.0)).take(rows.labels)
+    @classmethod
+    def restored(cls, saved: Saved) -> Self:
+        """Format 1 kept neither a history nor standard errors."""
+        return super().restored(
+            saved._replace(state={"history_": np.empty((0, 3)), "std_errors_": None} | saved.state)
+        )

@@ -1,0 +1,1 @@
+"""Models that are built around other models."""

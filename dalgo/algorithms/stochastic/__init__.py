@@ -1,0 +1,1 @@
+"""Models that are fitted by mini-batch stochastic gradient descent."""
