@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dalgo.algorithms import *  # noqa: F403
     from dalgo.algorithms.catalogue import load as load
+    from dalgo.algorithms.custom import minimize as minimize
     from dalgo.engine.session import session as session
     from dalgo.errors import CheckError as CheckError
     from dalgo.errors import DalgoError as DalgoError
@@ -25,6 +26,7 @@ _HOMES = {
     ),
     **dict.fromkeys(["Table", "read", "table"], "tables.table"),
     "load": "algorithms.catalogue",
+    "minimize": "algorithms.custom",
     "run": "pipeline.runner",
     "session": "engine.session",
 }

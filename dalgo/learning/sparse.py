@@ -84,4 +84,9 @@ class SparseSums:
         return SparseSums(int(np.count_nonzero(spread)), present, sums, squares)
 
     def __add__(self, other: "SparseSums") -> "SparseSums":
-        return SparseSums(self.entries + other.entries, self.present + other.present, self.sums + other.sums, self.squares + other.squares)
+        return SparseSums(
+            self.entries + other.entries,
+            self.present + other.present,
+            self.sums + other.sums,
+            self.squares + other.squares,
+        )

@@ -39,6 +39,24 @@ def any_beyond(columns: Floats, limit: float) -> Array:
     return out
 
 
+def standardised_squares(columns: Floats, means: Floats, scales: Floats) -> Floats:
+    """For each line of (means, scales) and each row, the sum of ((value - mean) * scale)^2."""
+    out = np.zeros((len(means), columns.shape[1]))
+    _standardised_squares(read_only(columns), read_only(means), read_only(scales), out)
+    return out
+
+
+@kernel
+def _standardised_squares(columns: Floats, means: Floats, scales: Floats, out: Floats) -> None:
+    for start in range(0, out.shape[1], 512):
+        for index in range(len(columns)):
+            column = columns[index, start : start + 512]
+            for line in range(len(out)):
+                sums, mean, scale = out[line, start : start + 512], means[line, index], scales[line, index]
+                for row in range(len(column)):
+                    sums[row] += ((column[row] - mean) * scale) ** 2
+
+
 @kernel
 def _any_beyond(columns: Floats, limit: float, out: Array) -> None:
     for index in range(len(columns)):

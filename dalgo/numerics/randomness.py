@@ -46,6 +46,21 @@ def random_bits(key: np.uint64, position: int) -> np.uint64:
     return bits ^ (bits >> np.uint64(31))
 
 
+@inlined
+def shuffled(key: np.uint64, position: int, count: int) -> int:
+    """Where a random permutation of `count` things sends this one, found without listing it."""
+    bits = 1
+    while 1 << bits < count:
+        bits += 1
+    mask, half, place = np.uint64((1 << bits) - 1), np.uint64((bits + 1) // 2), np.uint64(position)
+    while True:  # each operation is one-to-one on the power of two, so the walk returns to the range
+        for turn in range(3):
+            place = ((place + (key >> np.uint64(21 * turn))) * np.uint64(0xBF58476D1CE4E5B9)) & mask
+            place ^= place >> half
+        if place < np.uint64(count):
+            return int(np.int64(place))
+
+
 @kernel
 def _split_mix(key: np.uint64, first_row: int, out: Floats) -> None:
     for row in range(len(out)):

@@ -30,7 +30,10 @@ Tolerance = Annotated[
 MaxIter = Annotated[int, Field(ge=1, description="The most steps over all the rows.")]
 Confidence = Annotated[float, Field(gt=0, lt=1, description="The level of the intervals.")]
 
-COEFFICIENTS = ("Each `term`'s `estimate`, in its own units. " "The intercept's term is `intercept`, and a category's is `feature=value`.")
+COEFFICIENTS = (
+    "Each `term`'s `estimate`, in its own units. "
+    "The intercept's term is `intercept`, and a category's is `feature=value`."
+)
 INFERENCE = " Also `std_error`, `statistic`, `p_value`, and the bounds `conf_low` and `conf_high`"
 HISTORY = (
     "Each `iteration`'s `cost` (the mean objective), the `step` that reached it, and the `gradient_norm`."

@@ -63,7 +63,9 @@ def infer(objective: LinearObjective, point: Floats, weight: float) -> Inference
         return Inference(errors, None)
     upper = skipping_cholesky(hessian * weight)
     if not upper.diagonal().all():  # the rows that tell some direction are all predicted with certainty
-        return Inference(errors, objective.coefficients(1.0 * (upper.diagonal() == 0))[:, :-1].any(axis=0))
+        return Inference(
+            errors, objective.coefficients(1.0 * (upper.diagonal() == 0))[:, :-1].sum(axis=0) > 0
+        )
 
     frame, (outputs, size) = objective.frame, objective.free.shape
     to_own_units = np.diag(np.append(frame.scale, 1.0))

@@ -48,7 +48,9 @@ class BestOf(Delegating):
         "converged": "0 if the winner's solver stopped short, else 1.",
     }
     tables: ClassVar[Mapping[str, str]] = {
-        "leaderboard": "Each `candidate`'s `rank`, `score` and `std` over the folds, and every metric's mean.",
+        "leaderboard": (
+            "Each `candidate`'s `rank`, `score` and `std` over the folds, and every metric's mean."
+        ),
         **CLASSIFICATION_TABLES,
     }
 
