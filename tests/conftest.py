@@ -56,3 +56,22 @@ def small_blocks(monkeypatch):
     """Small tables then span many blocks and tasks, as large ones do."""
     monkeypatch.setattr(sizing, "block_rows", lambda row_bytes: 97)
     monkeypatch.setattr(sizing, "task_share", lambda total: max(total / 5, 1))
+
+
+@pytest.fixture(scope="session")
+def census(known_data):
+    """Adult's training and test rows, with the label `rich`."""
+
+    def part(name, **options):
+        frame = dalgo.read(known_data / "tabular" / name, header=False, **options).to_pandas()
+        return frame.assign(rich=frame.pop("column_15").str.contains(">"))
+
+    return part("adult.data.gz"), part("adult.test.gz", skip=1)
+
+
+@pytest.fixture(scope="session")
+def houses(known_data):
+    """California's training and test rows, with the target `value`."""
+    frame = dalgo.read(known_data / "tabular/california_housing.csv").to_pandas().dropna()
+    frame = frame.rename(columns={"median_house_value": "value"}).query("ocean_proximity != 'ISLAND'")
+    return frame[frame.index % 5 > 0], frame[frame.index % 5 == 0]

@@ -7,6 +7,7 @@ from warnings import warn
 
 import numpy as np
 import pyarrow as pa
+import scipy.linalg
 from pydantic import Field
 
 from dalgo.algorithms.linear.base import HISTORY_SCHEMA, history_columns
@@ -85,7 +86,7 @@ def minimize(
 
         def is_done(_: Floats, here: Evaluation) -> bool:
             first[:] = first or [float(np.linalg.norm(here.gradient))]
-            return float(np.linalg.norm(here.gradient)) <= settings.tol * first[0]
+            return float(scipy.linalg.norm(here.gradient)) <= settings.tol * first[0]
 
         least = descend(objective, start.ravel(), settings.learning_rate, is_done, settings.max_iter)
     if not least.converged:

@@ -24,6 +24,8 @@ _EPSILON = float(np.finfo(float).eps)
 class Factor:
     shift: Floats  # (columns,)
     triangle: Floats  # (columns + 1, columns + 1)
+    #: While they are few, the weights and the columns themselves, for `leftover`.
+    rows: Floats | None = None
 
     @staticmethod
     @single_threaded_blas()
@@ -31,7 +33,7 @@ class Factor:
         """From (columns, rows), and one more column."""
         size, counted = len(columns) + 2, np.flatnonzero(weights)
         if not len(counted):
-            return Factor(np.zeros(size - 1), np.zeros((size, size)))
+            return Factor(np.zeros(size - 1), np.zeros((size, size)), np.empty((size, 0)))
         few = counted[:: len(counted) // 63 + 1]
         shift = np.median(np.vstack([columns[:, few], last[few]]), axis=1)
         if size * len(counted) > _SMALL:
@@ -40,12 +42,24 @@ class Factor:
             if (triangle := _if_well_conditioned(np.asarray(gram))) is not None:
                 return Factor(shift, triangle)
         parts = [np.linalg.qr(strip.T, mode="r") for strip in centred_strips(columns, last, shift, weights)]
-        return Factor(shift, triangular(np.vstack(parts)))
+        rows = np.vstack([weights, columns, last])[:, counted] if size * len(counted) <= _SMALL else None
+        return Factor(shift, triangular(np.vstack(parts)), rows)
 
     def __add__(self, other: "Factor | None") -> "Factor | None":
         if other is None or not self.triangle.any():
             return other
-        return Factor(self.shift, triangular(np.vstack([self.triangle, other.about(self.shift)])))
+        rows = None
+        if self.rows is not None and other.rows is not None and self.rows.size + other.rows.size <= _SMALL:
+            rows = np.hstack([self.rows, other.rows])
+        return Factor(self.shift, triangular(np.vstack([self.triangle, other.about(self.shift)])), rows)
+
+    def leftover(self, intercept: float, slopes: Floats, shift: Floats) -> Floats | None:
+        """The residuals' products with [1, columns - shift], in extended precision, if the rows are here."""
+        if self.rows is None:
+            return None
+        weights, columns, last = self.rows[0], self.rows[1:-1].astype(np.longdouble), self.rows[-1]
+        residuals = weights * (last - (intercept + slopes @ columns))
+        return np.append(residuals.sum(), (columns - shift[:-1, None]) @ residuals)
 
     def about(self, shift: Floats) -> Floats:
         """R for another shift."""
@@ -69,14 +83,16 @@ def column_norms(matrix: Floats) -> Floats:
 
 
 @single_threaded_blas()
-def independent_columns(triangle: Floats, magnitudes: Floats) -> tuple[Array, Floats]:
+def independent_columns(triangle: Floats, magnitudes: Floats, by_gram: slice) -> tuple[Array, Floats]:
     """Which columns, the last aside, those before them do not determine; and R of these and the last.
 
     A column is dependent if what it adds is no more than rounding, in its own values or in those
-    that make it up. `magnitudes` are the columns' norms before any shift.
+    that make it up. `magnitudes` are the columns' norms before any shift. Those `by_gram` came that way,
+    and so have half the digits.
     """
     kept, place = list(range(len(triangle) - 1)), 0
     noise = 16 * _EPSILON * magnitudes + 256 * _EPSILON * column_norms(triangle)
+    noise[by_gram] += 1e-8 * magnitudes[by_gram]
     while place < len(kept):
         pivot, bound = abs(triangle[place, place]), noise[kept[place]]
         if place and bound < pivot < 1e9 * bound:

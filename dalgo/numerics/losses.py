@@ -17,6 +17,7 @@ STRIP = 512  # rows
 LOG, MARGIN, RESIDUAL = range(3)
 
 _SHARP = 1e30
+_TRACE = 1e-9  # so that a direction in which no row bends still has a finite Newton step
 _NO_LABELS, _NO_TARGETS = read_only(np.empty(0, np.int32)), read_only(np.empty(0))
 
 
@@ -49,9 +50,9 @@ class Loss(NamedTuple):
         return np.abs(margins - truth) - self.edge
 
     def bends(self, margins: Floats, truth: Array) -> Floats:
-        """Of one output: each row's second derivative."""
+        """Of one output: each row's second derivative, with a trace where the loss is a slope."""
         excess = self.excess(margins, truth)
-        return self.bend * ((excess >= 0) & (excess * self.bend <= self.cap))
+        return np.where(excess * self.bend <= self.cap, self.bend, _TRACE) * (excess >= 0)
 
 
 LOG_LOSS = Loss(LOG, bend=0.25)

@@ -25,7 +25,7 @@ from dalgo.numerics.penalties import least_slope
 from dalgo.numerics.quadratic import lifted_cholesky, minimise_quadratic
 
 _MEMORY = 20
-_MAX_BACKTRACKS = 40
+_MAX_TRIALS = 40
 _ROUNDING = 1e-14
 
 
@@ -107,20 +107,47 @@ class Move(NamedTuple):
 def _search(
     objective: Objective, point: Floats, value: float, move: Move, l1: Floats, curvature: bool
 ) -> tuple[Floats, Evaluation, float] | None:
-    """The first step, from 1 down, that gains a fair part of what the slope promises."""
-    step = 1.0
-    for _ in range(_MAX_BACKTRACKS):
+    """A step of at most 1 that gains a fair part of what the slope promises.
+
+    If 1 is too long, it closes in on where the slope turns, which a loss with corners needs.
+    """
+    step, short, long, found = 1.0, _Probe(0.0, value, move.slope), None, None
+    for _ in range(_MAX_TRIALS):
         trial = point + step * move.direction
         if move.orthant is not None:
             trial[trial * move.orthant < 0] = 0.0
-        there = objective(trial, curvature)
-        reached = there.value + float(l1 @ np.abs(trial))
-        if reached <= value * (1 + _ROUNDING) + 1e-4 * step * move.slope:
-            return trial, there, step
-        excess = reached - value - step * move.slope
-        parabola = -move.slope * step / (2 * excess) if np.isfinite(excess) else 0.0
-        step *= min(max(parabola, 0.1), 0.5)
-    return None
+        there = objective(trial, curvature and step == 1)
+        slopes = (there.gradient + l1 * np.sign(trial)) * ((trial != 0) | (l1 == 0))
+        probe = _Probe(step, there.value + float(l1 @ np.abs(trial)), float(slopes @ move.direction))
+        gains = probe.value <= value * (1 + _ROUNDING) + 1e-4 * step * move.slope
+        found = (trial, there, step) if gains else found
+        if gains and (long is None or probe.slope > 0.7 * move.slope or long.step < 1.001 * step):
+            break
+        short, long = (probe, long) if gains else (short, probe)
+        assert long is not None
+        step = short.step + _turning_share(short, long) * (long.step - short.step)
+    if found is not None and curvature and found[2] != 1:
+        return found[0], objective(found[0], True), found[2]
+    return found
+
+
+class _Probe(NamedTuple):
+    step: float
+    value: float
+    slope: float
+
+
+def _turning_share(short: _Probe, long: _Probe) -> float:
+    """Where between them their tangents meet, or the secant of the slope is 0 if that is nearer."""
+    span, turn = long.step - short.step, long.slope - short.slope
+    if not (np.isfinite(long.value) and np.isfinite(turn) and long.slope > 0):
+        return 0.1
+    meeting = (long.slope - (long.value - short.value) / span) / turn
+    return (
+        min(max(min(meeting, -short.slope / turn) if meeting > 0 else -short.slope / turn, 1e-3), 0.9)
+        if short.step == 0
+        else min(max(meeting, 0.1), 0.9)
+    )
 
 
 class QuadraticModel:

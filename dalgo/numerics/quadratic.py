@@ -13,6 +13,7 @@ from dalgo.numerics.compiler import kernel
 from dalgo.numerics.penalties import least_slope, shrunk_value
 
 _SWEEPS = 10
+_SOLVING_EFFORT = 2e9
 
 
 @single_threaded_blas()
@@ -24,8 +25,12 @@ def minimise_quadratic(
     unit = np.sqrt(np.maximum(hessian.diagonal(), 1e-300))
     for rounds in range(1, max_iter + 1):
         _sweep(hessian, read_only(l1), _SWEEPS, point, slopes)
-        point = _along_the_face(hessian, slopes, point, l1, unit)
-        slopes = gradient + hessian @ (point - start)
+        # Each solve may end at a coefficient's reaching 0. They are dear where the coefficients are many.
+        for _ in range(1 + int(_SOLVING_EFFORT / (1 + np.count_nonzero(point)) ** 3)):
+            before, point = np.count_nonzero(point), _along_the_face(hessian, slopes, point, l1, unit)
+            slopes = gradient + hessian @ (point - start)
+            if np.count_nonzero(point) >= before:
+                break
         noise = np.abs(gradient) + np.abs(hessian) @ (np.abs(point) + np.abs(start))
         if (np.abs(least_slope(point, slopes, l1)) <= 1e-13 * (noise + unit * (noise / unit).max())).all():
             return point, rounds

@@ -194,3 +194,94 @@ def test_mistakes_are_named():
         LogisticRegression().fit(X, y[:5])
     with pytest.warns(dalgo.DalgoWarning, match="raise `max_iter`"):
         assert LogisticRegression(max_iter=1).fit(X, y).report_.metrics["converged"] == 0
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("solver", ["auto", "gd"])
+@pytest.mark.parametrize(
+    ("params", "ratio"), [({"penalty": "l1"}, 1), ({"penalty": "elasticnet"}, 0.5), ({"l1_ratio": 0.9}, 0.9)]
+)
+def test_l1_reaches_scikit_learns_optimum(classes, solver, params, ratio):
+    X, y = blobs(400, 8, classes, apart=0.4)
+
+    def penalised(model):
+        return objective(model, X, y) + ratio * (np.abs(model.coef_).sum() - np.square(model.coef_).sum() / 2)
+
+    ours = LogisticRegression(C=0.05, solver=solver, **params).fit(X, y)
+    expected = theirs(C=0.05, l1_ratio=ratio, solver="saga", max_iter=10**5, tol=1e-9).fit(X, y)
+    assert penalised(ours) == pytest.approx(penalised(expected), rel=1e-8)
+    np.testing.assert_array_equal(ours.coef_ == 0, expected.coef_ == 0)
+
+
+@pytest.mark.parametrize("levels", [100, 3000])
+def test_l1_on_many_rows_and_categories_meets_the_conditions_of_optimality(levels):
+    generator = np.random.default_rng(0)
+    frame = pd.DataFrame({"shop": np.minimum(generator.zipf(1.2, 60_000), levels)})
+    y = generator.random(len(frame)) < scipy.special.expit(generator.normal(size=levels + 1)[frame.shop])
+    model = LogisticRegression(penalty="l1", tol=1e-7).fit(frame.astype(str), y)
+    slopes = OneHotEncoder().fit_transform(frame.astype(str)).T @ (
+        y - model.predict_proba(frame.astype(str))[:, 1]
+    )
+    assert np.abs(slopes).max() < 1.01 and (model.coef_ == 0).any()
+    np.testing.assert_allclose(slopes[model.coef_[0] != 0], np.sign(model.coef_[model.coef_ != 0]), atol=0.01)
+
+
+def test_standard_errors_equal_those_of_a_two_by_two_table():
+    frame = pd.DataFrame({"smokes": [1, 1, 0, 0], "ill": [True, False, True, False], "n": [30, 70, 10, 90]})
+    for params in ({"penalty": None}, {"C": np.inf}):
+        table = LogisticRegression(**params).fit(frame, "ill", weight="n").table("coefficients").to_pandas()
+        np.testing.assert_allclose(table.estimate, [np.log(10 / 90), np.log(30 * 90 / 70 / 10)], rtol=1e-5)
+        np.testing.assert_allclose(
+            table.std_error, np.sqrt([1 / 10 + 1 / 90, (1 / frame.n).sum()]), rtol=1e-5
+        )
+        np.testing.assert_allclose(table.p_value, scipy.special.erfc(abs(table.statistic) / np.sqrt(2)))
+
+
+def test_multinomial_standard_errors_are_against_the_first_class():
+    counts = np.array([[20.0, 30, 50], [40, 15, 25]])
+    frame = pd.DataFrame(
+        [(x + 100, y, counts[x, y]) for x in range(2) for y in range(3)], columns=["x", "y", "n"]
+    )
+    table = (
+        LogisticRegression(penalty=None)
+        .fit(frame.assign(twin=frame.x * 2), "y", weight="n")
+        .table("coefficients")
+        .to_pandas()
+    )
+    slopes = table[table.term == "x"][1:]
+    np.testing.assert_allclose(
+        slopes.estimate, np.diff(np.log(counts[:, 1:] / counts[:, :1]), axis=0)[0], rtol=1e-4
+    )
+    np.testing.assert_allclose(
+        slopes.std_error, np.sqrt((1 / counts[:, 1:] + 1 / counts[:, :1]).sum(axis=0)), rtol=1e-4
+    )
+    assert table.std_error[table.term == "twin"].isna().all()
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("kind", ["complete", "by a category", "by a tie"])
+def test_separation_is_detected(kind, classes):
+    X, y = blobs(3000, 2, classes, apart=50 if kind == "complete" else 0.5)
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    rare = (y == 1) & (frame.index < 30)
+    frame = frame.assign(
+        **{"by a category": {"shop": np.where(rare, "odd", "usual")}, "by a tie": {"c": frame.a + rare}}.get(
+            kind, {}
+        )
+    )
+    with pytest.warns(
+        dalgo.DalgoWarning,
+        match={"by a category": "separated by shop=odd,", "by a tie": "separated by a, c,"}.get(
+            kind, "separated"
+        ),
+    ):
+        model = LogisticRegression(penalty=None).fit(frame, y)
+    assert np.isfinite(model.coef_).all() and model.report_.guarantee == "none"
+
+
+def test_a_far_outlier_is_not_separation():
+    X, y = blobs(500, 1, 2, apart=1)
+    X[y == 1] = np.where(
+        np.arange((y == 1).sum())[:, None] == 0, 1e4 * np.sign(X[y == 1].mean() - X.mean()), X[y == 1]
+    )
+    assert LogisticRegression(penalty=None).fit(X, y).report_.guarantee == "certified"

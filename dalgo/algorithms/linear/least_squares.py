@@ -29,6 +29,8 @@ from dalgo.numerics.arrays import Floats
 from dalgo.numerics.blas import single_threaded_blas
 from dalgo.numerics.factor import column_norms, independent_columns
 
+_LEAST_PIVOT_REFINED = 1e-7
+
 
 class LinearRegression(LeastSquares):
     """The linear function of least squared error.
@@ -68,13 +70,22 @@ class LinearRegression(LeastSquares):
     def _solve(self, data: Dataset) -> Outcome:
         factor = factor_design(data)
         shift, triangle = centred(factor, self.fit_intercept)
-        kept, triangle = independent_columns(triangle, column_norms(factor.about(0 * shift)))
+        scattered = slice(1 + data.encoding.numeric_width, -1)
+        kept, triangle = independent_columns(triangle, column_norms(factor.about(0 * shift)), scattered)
         # In units of each column's norm, so that the inverse stays within range.
         norms = column_norms(triangle[:-1, :-1])
         upper = triangle[:-1, :-1] / norms
         solution = np.zeros(len(kept))
         solution[kept] = scipy.linalg.solve_triangular(upper, triangle[:-1, -1]) / norms
         self._adopt_solution(solution, shift)
+        # Undoing the shift costs the intercept some digits, which a step of refinement restores.
+        leftover = factor.leftover(self.intercept_, self.coef_, shift)
+        if leftover is not None and np.abs(upper.diagonal()).min(initial=1.0) > _LEAST_PIVOT_REFINED:
+            solution[kept] = (
+                scipy.linalg.cho_solve((upper, False), (leftover[kept] / norms).astype(float)) / norms
+            )
+            self.coef_ = self.coef_ + solution[1:]
+            self.intercept_ += float(solution[0] - solution[1:] @ shift[:-1])
 
         self.rank_, self.history_, self.n_iter_ = int(kept.sum()), np.empty((0, 3)), 1
         freedom, notes = data.weight - self.rank_, collinearity_notes(data, kept[1:])

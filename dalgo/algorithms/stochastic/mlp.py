@@ -78,6 +78,7 @@ class _Network(Stochastic):
         float, Field(ge=0, lt=1, description="The share of its velocity that a step keeps.")
     ] = 0.9
     max_iter: Annotated[int, Field(ge=1, description="The most epochs. `partial_fit` runs one.")] = 200
+    n_iter_no_change: training.Patience = 10
 
     def _plan_training(self, data: Dataset, batch: int) -> tuple[Plan, Floats]:
         encoding, numeric, classes = data.encoding, data.encoding.numeric_width, data.encoding.class_count

@@ -40,6 +40,8 @@ HISTORY_SCHEMA = pa.schema(
     {"iteration": pa.int32()} | dict.fromkeys(["cost", "step", "validation_cost"], pa.float64())
 )
 
+Patience = Annotated[int, Field(ge=1, description="Stop after this many epochs with no fall.")]
+
 _FIRST_ROUND = 64  # steps
 _LEAST_RATE = 1e-4  # of the first, at which the adaptive schedule ends
 
@@ -95,7 +97,7 @@ class Stochastic(IncrementalEstimator, _Trained):
             description="The share by which the loss must fall to count as falling; null runs every epoch."
         ),
     ] = 1e-3
-    n_iter_no_change: Annotated[int, Field(ge=1, description="Stop after this many epochs with no fall.")] = 5
+    n_iter_no_change: Patience = 5
     early_stopping: Annotated[
         bool, Field(description="Judge that by the loss on rows set aside, and keep the best epoch.")
     ] = False

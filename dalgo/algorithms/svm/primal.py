@@ -54,6 +54,7 @@ def solve(objective: LinearObjective, sampled: LinearObjective | None, tol: floa
         widths = [_FIRST_SMOOTHING, 0.25, max(3 * np.sqrt(tol), 0.03)] if is_hinge else [smoothing]
         for smoothing in widths:
             point, curvature = _rounded(sampled, smoothing).warm_start(point)
+    wider: tuple[float, Floats] | None = None
     inner_tol, iterations, best = np.sqrt(tol) / 100, 0, None
     while True:
         rounded = _rounded(objective, smoothing)
@@ -75,7 +76,12 @@ def solve(objective: LinearObjective, sampled: LinearObjective | None, tol: floa
         if unsettled > solution.gap / 2 and inner_tol > _LEAST_TOL:
             inner_tol = max(inner_tol * min(np.sqrt(tol / unsettled) / 10, 0.1), _LEAST_TOL)
         elif is_hinge and smoothing > _LEAST_SMOOTHING:
-            smoothing *= min(max(np.sqrt(tol / solution.gap) * 0.7, 0.15), 0.5)
+            narrower = smoothing * min(max(np.sqrt(tol / solution.gap) * 0.7, 0.2), 0.5)
+            # The solution is piecewise linear in the width, so the last two foretell the next.
+            ahead = (
+                0.0 if wider is None else (point - wider[1]) * (narrower - smoothing) / (smoothing - wider[0])
+            )
+            wider, smoothing, point = (smoothing, point), narrower, point + ahead
         else:
             break
     return best._replace(iterations=iterations)
