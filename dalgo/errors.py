@@ -34,6 +34,10 @@ class NotFittedError(UsageError, AttributeError):
     """An estimator was asked for a result before it was fitted."""
 
 
+class NotKnownYet(UsageError):
+    """Some columns depend on what a model will learn, so a pipeline's plan cannot check them."""
+
+
 class DataError(DalgoError, ValueError):
     """The data cannot give what was asked of it."""
 

@@ -216,6 +216,16 @@ class Dataset:
                 view, encoding=replace(encoding, classes=self.encoding.classes), token=unique_name("view")
             )
 
+    def seen_through(
+        self, columns: Columns, encoding: Encoding, compute: Callable[..., Floats], *args: Any
+    ) -> "Dataset":
+        """As `with_features`, but lazily, and for a model that is already fitted on such features."""
+        most = sizing.rows_for_outputs(len(columns.features))
+        raw = self.raw.map_streams(_with_features, most, self.encoding, compute, args)
+        return replace(
+            self, raw=raw, columns=columns, encoding=encoding, surveys={}, token=unique_name("view")
+        )
+
     def profiled(self, raw: Partitions[RawBlock]) -> "Dataset":
         """These blocks as training rows, under the same encoding. It takes a pass."""
         self.ledger.passes += 1

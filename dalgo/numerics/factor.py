@@ -12,7 +12,7 @@ import scipy.linalg
 
 from dalgo.numerics.arrays import Array, Floats
 from dalgo.numerics.blas import single_threaded_blas
-from dalgo.numerics.products import centred_strips
+from dalgo.numerics.products import centred_strips, gram_of_strips
 
 _LARGEST_CONDITION = 30.0  # the Gram route's error is its square, times 1e-16
 _SMALL = 2**16  # values; Householder's route is then quick enough
@@ -38,8 +38,8 @@ class Factor:
         shift = np.median(np.vstack([columns[:, few], last[few]]), axis=1)
         if size * len(counted) > _SMALL:
             with np.errstate(over="ignore", invalid="ignore"):
-                gram = sum(strip @ strip.T for strip in centred_strips(columns, last, shift, weights))
-            if (triangle := _if_well_conditioned(np.asarray(gram))) is not None:
+                gram = gram_of_strips(centred_strips(columns, last, shift, weights), size)
+            if (triangle := _if_well_conditioned(gram)) is not None:
                 return Factor(shift, triangle)
         parts = [np.linalg.qr(strip.T, mode="r") for strip in centred_strips(columns, last, shift, weights)]
         rows = np.vstack([weights, columns, last])[:, counted] if size * len(counted) <= _SMALL else None

@@ -17,6 +17,7 @@ from dalgo.numerics.penalties import shrunk_value
 from dalgo.numerics.randomness import shuffled
 from dalgo.numerics.simd import prefetch
 
+_MANY_ROWS = 16_384
 _NEGLIGIBLE = np.float32(1e-18)  # below which a decaying number would reach the slow subnormals
 
 
@@ -73,11 +74,30 @@ class Examples:
         )
 
 
-def in_rows(values: Floats, shift: Floats, scale: Floats, places: Integers, count: int) -> Floats:
-    """From (columns, rows): each row, standardised, at its place among `count`. A place of -1 is none."""
-    out = np.empty((count, len(values)), np.float32)
-    _in_rows(read_only(values), read_only(shift), read_only(scale), read_only(places), out)
-    return out
+def dealt(
+    values: Floats, frame: tuple[Floats, Floats], shards: Integers, count: int
+) -> tuple[Floats, Integers, Integers]:
+    """From (columns, rows): the rows standardised and in order of their shard, that order, and their starts.
+
+    A row whose shard is `count` is left out.
+    """
+    starts = np.cumsum(np.append(0, np.bincount(shards, minlength=count + 1)[:count]))
+    out, order = np.empty((starts[-1], len(values)), np.float32), np.empty(starts[-1], np.intp)
+    _deal(
+        read_only(values),
+        read_only(frame[0]),
+        read_only(frame[1]),
+        read_only(shards),
+        starts.copy(),
+        order,
+        out,
+    )
+    return out, order, starts
+
+
+def scatter_rows(rows: Floats, places: Integers, out: Floats) -> None:
+    """`out[places] = rows`."""
+    _scatter_rows(read_only(rows), read_only(places), out)
 
 
 def train(
@@ -136,12 +156,25 @@ def train(
 
 
 @kernel
-def _in_rows(values: Array, shift: Array, scale: Array, places: Array, out: Array) -> None:
-    for row in range(len(places)):
-        if places[row] >= 0:
-            line = out[places[row]]
+def _deal(
+    values: Array, shift: Array, scale: Array, shards: Array, next_places: Array, order: Array, out: Array
+) -> None:
+    for row in range(len(shards)):
+        if shards[row] + 1 < len(next_places):
+            place = next_places[shards[row]]
+            next_places[shards[row]], order[place], line = place + 1, row, out[place]
             for column in range(len(line)):
                 line[column] = (values[column, row] - shift[column]) * scale[column]
+
+
+@kernel
+def _scatter_rows(rows: Array, places: Array, out: Array) -> None:
+    for row in range(len(rows)):
+        for column in range(0, min(out.shape[1] + LANES - 1, 64), LANES):
+            prefetch(out, places[min(row + 16, len(rows) - 1)] * out.shape[1] + column)
+        source, target = rows[row], out[places[row]]
+        for column in range(len(source)):
+            target[column] = source[column]
 
 
 @kernel
@@ -222,13 +255,19 @@ def _errors(loss: Any, outputs: Array, errors: Array, stride: int, by_row: Any, 
 
 @inlined
 def _choose(data: Any, key: np.uint64, first: int, count: int, chosen: Array) -> None:
+    """The rows are in a random order already, so where they are many, runs of them stay together."""
     dense, truth, weights, _, _, _ = data
+    bits = 3 if len(truth) > _MANY_ROWS else 0
+    runs, start = len(truth) >> bits, 0
     for row in range(count):
-        chosen[row] = place = shuffled(key, first + row, len(truth))
-        for column in range(0, min(dense.shape[1] + LANES - 1, 128), LANES):
-            prefetch(dense, place * dense.shape[1] + column)
-        prefetch(truth, place)
-        prefetch(weights, place)
+        run, within = (first + row) >> bits, (first + row) & ((1 << bits) - 1)
+        if row == 0 or within == 0:
+            start = (shuffled(key, run, runs) if run < runs else run) << bits
+            for at in range(0, min(dense.shape[1] << bits, 256) + LANES - 1, LANES):
+                prefetch(dense, start * dense.shape[1] + at)
+            prefetch(truth, start)
+            prefetch(weights, start)
+        chosen[row] = start + within
 
 
 @kernel

@@ -48,13 +48,14 @@ def standardised_squares(columns: Floats, means: Floats, scales: Floats) -> Floa
 
 @kernel
 def _standardised_squares(columns: Floats, means: Floats, scales: Floats, out: Floats) -> None:
-    for start in range(0, out.shape[1], 512):
+    for start in range(0, out.shape[1], 2048):
         for index in range(len(columns)):
-            column = columns[index, start : start + 512]
+            column = columns[index, start : start + 2048]
             for line in range(len(out)):
-                sums, mean, scale = out[line, start : start + 512], means[line, index], scales[line, index]
+                sums, mean, scale = out[line, start : start + 2048], means[line, index], scales[line, index]
                 for row in range(len(column)):
-                    sums[row] += ((column[row] - mean) * scale) ** 2
+                    gap = (column[row] - mean) * scale
+                    sums[row] += gap * gap
 
 
 @kernel

@@ -5,7 +5,7 @@ ones. Indicator columns take no shift, so they stay sparse: a text feature costs
 however many values it has.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +14,12 @@ from dalgo.numerics.arrays import Array, Floats, aligned_zeros, read_only
 from dalgo.numerics.blas import single_threaded_blas
 from dalgo.numerics.compiler import kernel, summing_kernel
 from dalgo.numerics.matrix import Matrix
+from dalgo.numerics.simd import load, splat, total
 
 _STRIP = 4096  # margins that stay in the first-level cache while the columns stream past
 _GRAM_STRIP = 2048  # rows for each BLAS call
+_NARROW = 96  # columns, up to which BLAS spends more on packing than on multiplying
+_LANES = 8
 _MANY_OUTPUTS = 16  # from which BLAS repays copying the columns
 
 
@@ -59,10 +62,7 @@ def gram(matrix: Matrix, frame: Frame, weights: Floats) -> Floats:
     if 3 * np.count_nonzero(weights) < len(weights):
         matrix, weights = matrix.take(np.flatnonzero(weights)), weights[weights > 0]
     numeric, size = len(matrix.values), matrix.width + 1
-    dense = np.zeros((numeric + 1, numeric + 1))
-    for strip in _weighted_strips(matrix, frame, weights):
-        with single_threaded_blas():
-            dense += strip @ strip.T
+    dense = gram_of_strips(_weighted_strips(matrix, frame, weights), numeric + 1)
     out = np.zeros((size, size))
     if numeric < matrix.width:
         if matrix.sparse is None:
@@ -79,6 +79,18 @@ def gram(matrix: Matrix, frame: Frame, weights: Floats) -> Floats:
     places = np.append(np.arange(numeric), size - 1)
     out[np.ix_(places, places)] = dense
     return out
+
+
+def gram_of_strips(strips: Iterable[Floats], size: int) -> Floats:
+    """The sum of `strip @ strip.T`."""
+    out = np.zeros((size, size))
+    with single_threaded_blas():
+        for strip in strips:
+            if size <= _NARROW and strip.flags.c_contiguous and strip.shape[1] % _LANES == 0:
+                _add_gram(strip, out)
+            else:
+                out += strip @ strip.T
+    return np.triu(out) + np.triu(out, 1).T
 
 
 def gram_diagonal(matrix: Matrix, frame: Frame, weights: Floats) -> Floats:
@@ -98,7 +110,7 @@ def gram_diagonal(matrix: Matrix, frame: Frame, weights: Floats) -> Floats:
 
 def centred_strips(columns: Floats, last: Floats, shift: Floats, weights: Floats) -> Iterator[Floats]:
     """[1, columns - shift, last - shift], times the root of the weights, some rows at a time."""
-    roots, step = np.sqrt(weights), max(_GRAM_STRIP, 4 * len(shift))
+    roots, step = np.sqrt(weights), _strip_rows(len(shift) + 1)
     columns, origin, ones = read_only(columns), read_only(shift), read_only(np.ones(len(shift)))
     strip = aligned_zeros((len(shift) + 1, min(step, len(roots))))
     for start in range(0, len(roots), step):
@@ -109,12 +121,18 @@ def centred_strips(columns: Floats, last: Floats, shift: Floats, weights: Floats
         yield strip[:, : len(part)]
 
 
+def _strip_rows(columns: int) -> int:
+    """Not a power of two, or the columns would contend for the same sets of the cache."""
+    return max(_GRAM_STRIP, 65_536 // columns // 64 * 64, 4 * columns) + _LANES
+
+
 def _weighted_strips(matrix: Matrix, frame: Frame, weights: Floats) -> Iterator[Floats]:
     """Z's numeric columns and its ones, times the root of the weights, some rows at a time."""
     roots = np.sqrt(weights)
-    strip = aligned_zeros((len(matrix.values) + 1, min(_GRAM_STRIP, len(matrix))))
-    for start in range(0, len(matrix), _GRAM_STRIP):
-        part = roots[start : start + _GRAM_STRIP]
+    step = _strip_rows(len(matrix.values) + 1)
+    strip = aligned_zeros((len(matrix.values) + 1, min(step, len(matrix))))
+    for start in range(0, len(matrix), step):
+        part = roots[start : start + step]
         _fill_strip(matrix.values, read_only(frame.shift), read_only(frame.scale), part, start, strip)
         yield strip[:, : len(part)]
 
@@ -176,6 +194,47 @@ def _fill_strip(values: Array, shift: Array, scale: Array, roots: Array, start: 
             line[row] = (x[row] - centre) * factor * roots[row]
     for row in range(len(roots)):
         strip[len(values), row] = roots[row]
+
+
+@kernel
+def _add_gram(strip: Array, out: Array) -> None:
+    """On and above the diagonal, three columns by three. Those past the last repeat it, and are not kept."""
+    size, rows = strip.shape
+    for first in range(0, rows, 1024):
+        stop = min(first + 1024, rows)
+        for i in range(0, size, 3):
+            i0, i1, i2 = i * rows, min(i + 1, size - 1) * rows, min(i + 2, size - 1) * rows
+            for j in range(i, size, 3):
+                j0, j1, j2 = j * rows, min(j + 1, size - 1) * rows, min(j + 2, size - 1) * rows
+                s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = s8 = splat(0.0, _LANES)
+                for at in range(first, stop, _LANES):
+                    a, b, c = (
+                        load(strip, i0 + at, _LANES),
+                        load(strip, i1 + at, _LANES),
+                        load(strip, i2 + at, _LANES),
+                    )
+                    x, y, z = (
+                        load(strip, j0 + at, _LANES),
+                        load(strip, j1 + at, _LANES),
+                        load(strip, j2 + at, _LANES),
+                    )
+                    s0, s1, s2 = s0 + a * x, s1 + a * y, s2 + a * z
+                    s3, s4, s5 = s3 + b * x, s4 + b * y, s5 + b * z
+                    s6, s7, s8 = s6 + c * x, s7 + c * y, s8 + c * z
+                sums = (
+                    total(s0),
+                    total(s1),
+                    total(s2),
+                    total(s3),
+                    total(s4),
+                    total(s5),
+                    total(s6),
+                    total(s7),
+                    total(s8),
+                )
+                for place in range(9):
+                    if i + place // 3 < size and j + place % 3 < size:
+                        out[i + place // 3, j + place % 3] += sums[place]
 
 
 @kernel

@@ -6,7 +6,7 @@ from collections import Counter
 import pyarrow as pa
 
 from dalgo.algorithms.catalogue import find_algorithm, load
-from dalgo.errors import UsageError
+from dalgo.errors import NotKnownYet, UsageError
 from dalgo.learning.checks import MetricChecks
 from dalgo.learning.model import Model
 from dalgo.learning.options import Holdout
@@ -18,10 +18,6 @@ from dalgo.tables import storage
 from dalgo.tables.outputs.destination import Destination
 from dalgo.tables.sources.text_options import TextOptions
 from dalgo.tables.table import Table, flatten, read_source, table
-
-
-class _NotKnownYet(Exception):
-    """A table's columns depend on what a model will learn."""
 
 
 class Plan:
@@ -50,7 +46,7 @@ class Plan:
             started = time.perf_counter()
             try:
                 self.build(node)
-            except _NotKnownYet as reason:
+            except NotKnownYet as reason:
                 self.unchecked[node.name] = str(reason)
             self.seconds[node.name] = time.perf_counter() - started
         for output in () if only else pipeline.outputs.values():
@@ -89,18 +85,18 @@ class Plan:
         owner, _, result = name.partition(".")
         if not result:
             if name not in self.tables:
-                raise _NotKnownYet(self.unchecked[name])
+                raise NotKnownYet(self.unchecked[name])
             return self.tables[name]
         model = self.model(owner)
         schema = model.table_schema(result)
         if schema is None:
-            raise _NotKnownYet(f"the columns of {name} depend on what the model learns")
+            raise NotKnownYet(f"the columns of {name} depend on what the model learns")
         rows = model.table(result) if model.is_fitted else table(pa.Table.from_batches([], schema))
         return Table(rows.node, self.pipeline.scope)
 
     def model(self, name: str) -> Model:
         if name not in self.models:
-            raise _NotKnownYet(self.unchecked[name])
+            raise NotKnownYet(self.unchecked[name])
         return self.models[name]
 
     def options(self, spec: ModelSpec) -> ModelSpec:
@@ -161,7 +157,7 @@ class Plan:
             destination = Destination.at(location, spec.format, flatten(spec.partition_by))
             try:
                 destination.require_fits(self.table(output.name).schema)
-            except _NotKnownYet as reason:
+            except NotKnownYet as reason:
                 self.unchecked[f"output {output.name}"] = str(reason)
         destination.require_replaceable(self._inputs)
         for name, other in self.destinations.items():

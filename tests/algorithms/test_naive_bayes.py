@@ -108,4 +108,4 @@ def test_mistakes_are_named():
     with pytest.raises(dalgo.DataError, match="its mean is none of its categories"):
         dalgo.CategoricalNB().fit(np.where(X == 3, np.nan, X), y, missing="impute")
     with pytest.warns(dalgo.DalgoWarning, match=r"'x0' has values that training did not see.*\(2 rows\)"):
-        dalgo.CategoricalNB().fit(X, y).predict(X[:2] + [0.5, 0, 0, 0, 0])
+        dalgo.CategoricalNB().fit(X, y).predict(X[:2] + np.array([0.5, 0, 0, 0, 0]))

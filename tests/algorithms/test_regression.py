@@ -115,7 +115,7 @@ def test_the_table_gives_each_estimate_by_name(unit):
 @pytest.mark.parametrize("rows", [50, 40_000])
 def test_collinear_columns_are_named(rows):
     X, y = problem(rows, 3)
-    frame = pd.DataFrame(X + [1.7e9, 0, 0], columns=list("abc"))
+    frame = pd.DataFrame(X + np.array([1.7e9, 0, 0]), columns=list("abc"))
     frame = frame.assign(
         total=frame.a + frame.b, same=0.1, d=frame.c**2, shop=np.where(frame.c > 5, "big", "small")
     )
@@ -236,7 +236,8 @@ def test_text_and_sparse_columns_reach_the_same_optimum(ours, levels):
     frame = pd.DataFrame(codes.astype(str), columns=["shop", "day"])
     X = OneHotEncoder().fit_transform(frame)
     params = {name: value for name, value in ours.get_params().items() if name == "alpha"}
-    theirs = getattr(linear_model, type(ours).__name__)(**params, tol=1e-9).fit(X, y)
+    params |= {"max_iter": 10**5} if params else {}
+    theirs = getattr(linear_model, type(ours).__name__)(**params, tol=1e-7).fit(X, y)
     for rows in (frame, X):
         np.testing.assert_allclose(ours.fit(rows, y).predict(rows), theirs.predict(X), atol=2e-3)
     np.testing.assert_allclose(ours.predict(X[:5].toarray()), ours.predict(X[:5]))

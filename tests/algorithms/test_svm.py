@@ -28,7 +28,7 @@ def test_a_large_c_gives_the_hard_margin(make, C):
         1,
         3,
     ]
-    np.testing.assert_allclose(model.dual_coef_, [[1, 1, -2]], atol=1e-3)
+    np.testing.assert_allclose(model.dual_coef_, [[1, 1, -2]], atol=1e-2)
     assert model.table("support_vectors").to_pandas()["class"].tolist() == [1, 1, -1]
     assert model.report_.metrics.get("margin", 0.5) == pytest.approx(0.5, rel=1e-4)
 

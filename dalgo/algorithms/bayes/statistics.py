@@ -3,6 +3,7 @@
 A summary names its classes and its categories by their values, so any two can be added.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -88,11 +89,9 @@ class Wanted:
             return self._of_sparse(raw, labels, count, weights)
         width = len(raw.values) * (not self.values)
         moments, above = np.zeros((3, count, width)), np.zeros((count, width))
-        order = np.argsort(labels.astype(np.uint16), kind="stable")
-        for position, rows in enumerate(
-            np.split(order, np.cumsum(np.bincount(labels, minlength=count))[:-1]) if width else ()
+        for position, (values, own) in enumerate(
+            _by_class(raw.values, labels, count, weights) if width else ()
         ):
-            values, own = raw.values.take(rows, axis=1), weights[rows]
             found = Moments.of(values, own)
             moments[:, position] = found.weight, found.mean, found.std
             if self.above is not None:
@@ -169,6 +168,17 @@ class ByClass:
         counts = tuple(mine + theirs for mine, theirs in zip(a.counts, b.counts, strict=True))
         flags = a.has_negative + b.has_negative, a.has_non_binary + b.has_non_binary
         return ByClass(labels, a.totals + b.totals, a.moments + b.moments, a.above + b.above, *flags, counts)
+
+
+def _by_class(
+    values: Floats, labels: Integers, count: int, weights: Floats
+) -> Iterator[tuple[Floats, Floats]]:
+    if count <= 4:  # sweeping all the rows for each is then quicker than gathering its own
+        yield from ((values, weights * (labels == position)) for position in range(count))
+        return
+    order = np.argsort(labels.astype(np.uint16), kind="stable")
+    for rows in np.split(order, np.cumsum(np.bincount(labels, minlength=count))[:-1]):
+        yield values.take(rows, axis=1), weights[rows]
 
 
 def _require_room(classes: int, values: int) -> int:

@@ -12,6 +12,7 @@ Cost: 2 passes to read and profile the data, 2 to shuffle it into a second cache
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY
 from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -78,6 +79,7 @@ class _Network(Stochastic):
         float, Field(ge=0, lt=1, description="The share of its velocity that a step keeps.")
     ] = 0.9
     max_iter: Annotated[int, Field(ge=1, description="The most epochs. `partial_fit` runs one.")] = 200
+    _: KW_ONLY
     n_iter_no_change: training.Patience = 10
 
     def _plan_training(self, data: Dataset, batch: int) -> tuple[Plan, Floats]:

@@ -1,11 +1,12 @@
 """The training rows, dealt at random into shards that each resemble the whole.
 
 Files sorted by label would otherwise give each task one class. The number of shards follows from the
-data alone, and a shard keeps its rows' order, so neither the workers nor the files' layout matter.
+data alone, and each is shuffled from its rows' order, so neither the workers nor the files' layout matter.
 """
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from math import ceil
 
 import numpy as np
@@ -15,7 +16,7 @@ from dalgo.engine import sizing
 from dalgo.engine.exchange import BUCKETS, Bucketed, Exchange
 from dalgo.engine.partitions import Partitions
 from dalgo.learning.dataset import Dataset, Rows
-from dalgo.numerics.minibatch import Examples, in_rows
+from dalgo.numerics.minibatch import Examples, dealt, scatter_rows
 from dalgo.numerics.products import Frame
 
 _WORTH_SHARING = 40_000  # rows
@@ -40,7 +41,7 @@ def sharded(
     )
     with (
         exchange.read([range(shard, shard + 1) for shard in range(count)])
-        .map_streams(_whole)
+        .map_streams(_shuffled, key)
         .cache("shuffle") as shards
     ):
         del exchange
@@ -50,20 +51,30 @@ def sharded(
 def _dealt(rows: Rows, count: int, frame: Frame, response: Response, key: int) -> Bucketed:
     truth, weights = response.of(rows)
     shards = np.where(weights > 0, rows.uniforms(key) * count, count).astype(np.uint16)
-    starts = np.cumsum(np.append(0, np.bincount(shards, minlength=count + 1)[:count]))
-    order, places = np.argsort(shards, kind="stable")[: starts[-1]], np.full(len(rows), -1)
-    places[order] = np.arange(len(order))
     matrix, numeric, scattered = rows.matrix, len(frame.shift), None
+    dense, order, starts = dealt(matrix.values, frame, shards, count)
     if matrix.width > numeric:
         scattered = matrix.scattered()[order][:, numeric:]
         scattered.data = (scattered.data * frame.scale[numeric:][scattered.indices]).astype(np.float32)
-    dense = in_rows(matrix.values, frame.shift, frame.scale, places, len(order))
     examples = Examples(dense, truth[order].astype(np.float32), weights[order].astype(np.float32), scattered)
     return Bucketed(examples, np.pad(starts, (0, BUCKETS - count), "edge"))
 
 
-def _whole(parts: Iterable[Examples], _: int) -> list[Examples]:
-    return [_joined(list(parts))]
+def _shuffled(parts: Iterable[Examples], shard: int, key: int) -> list[Examples]:
+    parts = list(parts)
+    places = np.random.default_rng([key, shard]).permutation(sum(map(len, parts)))
+    dense, first = np.empty((len(places), parts[0].dense.shape[1]), np.float32), 0
+    for part in parts:
+        scatter_rows(part.dense, places[first : first + len(part)], dense)
+        first += len(part)
+    rest = _joined([replace(part, dense=part.dense[:0]) for part in parts])
+    truth, weights = np.empty((2, len(places)), np.float32)
+    truth[places], weights[places] = rest.truth, rest.weights
+    return [
+        Examples(
+            dense, truth, weights, None if rest.scattered is None else rest.scattered[np.argsort(places)]
+        )
+    ]
 
 
 def _joined(parts: list[Examples]) -> Examples:
