@@ -37,6 +37,7 @@ def print_run(result: RunResult) -> None:
         [
             (
                 name,
+                f"on {node.measured_on}" if node.measured_on else "",
                 ", ".join(
                     f"{metric} {format_metric(metric, value)}" for metric, value in node.metrics.items()
                 ),

@@ -3,13 +3,14 @@
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dalgo.errors import DataError, UsageError, counted, listing
 from dalgo.learning.checks import MetricChecks
 from dalgo.learning.dataset import Dataset
-from dalgo.learning.encoding import UnseenCategory
+from dalgo.learning.encoding import UnseenCategory, position_of_label
 from dalgo.learning.estimator import Estimator
 from dalgo.learning.inputs import Input, as_input
 from dalgo.learning.model import Incremental
@@ -58,9 +59,19 @@ class IncrementalEstimator(Estimator, Incremental):
         return as_input(X, target, weight, self._columns), settings
 
     def _learn_more(self, rows: Input, options: FitOptions) -> Report:
-        if options.missing not in (None, self._encoding.missing):
+        encoding, columns = self._encoding, self._columns
+        differs = {
+            "missing": options.missing not in (None, encoding.missing),
+            "scale": options.scale is not None
+            and (encoding.scale == 1).all()
+            and not np.isin(encoding.std[: encoding.numeric_width], (0, 1)).all(),
+            "features": isinstance(options.features, list) and set(options.features) != set(columns.features),
+            "positive": options.positive is not None
+            and position_of_label(options.positive, encoding.classes, "`positive` class") != 1,
+        }
+        for key in (key for key, is_other in differs.items() if is_other):
             raise UsageError(
-                f"the first `partial_fit` set `missing` to {self._encoding.missing}", about=("missing",)
+                f"the first fit fixed `{key}`, and a `partial_fit` cannot change it", about=(key,)
             )
         with self._prepared_as_before(rows, options) as sides:
             data = sides.training

@@ -19,6 +19,7 @@ class NodeResult:
     rows: int | None = None
     passes: int | None = None
     metrics: dict[str, float] = field(default_factory=dict)
+    measured_on: str | None = None
     notes: list[str] = field(default_factory=list)
 
 

@@ -117,6 +117,7 @@ class Runner:
         self.plan.models[node.name] = self._result.models[node.name] = model
         report = model.report_
         result.rows, result.passes, result.metrics = report.training_rows, report.passes, report.metrics
+        result.measured_on = report.measured_on or None
         result.notes += report.remarks()
         if enforce:
             self.plan.metric_checks[node.name].enforce(report.metrics)

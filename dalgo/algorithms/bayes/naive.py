@@ -298,6 +298,11 @@ class BernoulliNB(_Counting):
         absent = np.log(-np.expm1(np.minimum(self.feature_log_prob_, -1e-300)))
         return _linear(present, self.feature_log_prob_ - absent, absent.sum(axis=1))
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = True
+        return tags
+
 
 class CategoricalNB(_Counting):
     """Each distinct value, of text or of a number, is a category. One that is new tells nothing.
