@@ -63,6 +63,10 @@ def assert_same(left, right, tolerance=1e-7, names=None):
     assert left.table_names() == right.table_names() or names
     for name in names or left.table_names():
         found, expected = left.table(name).to_pandas(), right.table(name).to_pandas()
+        if tolerance and name == "metrics":  # rounding may change a solver's route, though not its end
+            found, expected = (
+                each[~each.name.isin(["iterations", "duality_gap"])] for each in (found, expected)
+            )
         assert_close(found, expected, tolerance, name)
 
 

@@ -26,7 +26,7 @@ TARGETS = {"classes": "label", "numbers": "amount", None: None}
 
 
 def make_frame(rows=700, seed=0):
-    generator = np.random.default_rng(seed)
+    generator = np.random.default_rng([seed, 1])
     points, labels = blobs(rows, clusters=3, apart=1.5, seed=seed)
     return pd.DataFrame(points * [1, 10, 0.1], columns=NUMERIC).assign(
         colour=generator.choice(["red", "green", "blue"], rows),

@@ -12,8 +12,8 @@ from dalgo.errors import DataError, UsageError
 from dalgo.learning.options import AllBut, FitOptions
 from dalgo.learning.sparse import as_matrix, sparse_features
 from dalgo.numerics.arrays import Array, Floats, Integers
-from dalgo.numerics.moments import any_beyond
-from dalgo.tables.blocks import Block
+from dalgo.numerics.moments import copy_checked
+from dalgo.tables.blocks import Block, pooled_array, without_nan
 from dalgo.tables.node import require_columns
 from dalgo.tables.table import flatten
 from dalgo.tables.types import is_number, type_name
@@ -183,26 +183,25 @@ class Columns:
             raise UsageError(f"{cause}; cast it, or derive a number", about=("features", name))
 
     def read(self, block: Block) -> RawBlock:
+        """NaN counts as null, so the block may come from `read_with_nan`."""
         numeric = self.numeric
-        numbers = block.select(numeric).columns
+        values, gaps = _stacked(numeric, block.select(numeric).columns, len(block))
         texts = [block.column(name) for name in self.text]
         texts = [column.cast(pa.string()) if column.type == pa.null() else column for column in texts]
-        target = None if self.target is None else block.column(self.target)
-        nulls = [column.null_count for column in (*numbers, *texts)]
-        incomplete = None
-        if any(nulls):
-            masks = (np.asarray(column.is_null()) for column in (*numbers, *texts) if column.null_count)
-            incomplete = np.logical_or.reduce(list(masks))
+        gaps += [np.asarray(column.is_null()) if column.null_count else None for column in texts]
+        masks = [each for each in gaps if each is not None]
+        target, targets = None if self.target is None else without_nan(block.column(self.target)), None
+        if self.target is not None and self.numeric_target:
+            targets = _stacked([self.target], [target], len(block), "target")[0][0].astype(float, copy=False)
+        nulls = [0 if each is None else np.count_nonzero(each) for each in gaps]
         return RawBlock(
-            _stacked(numeric, numbers, len(block)),
+            values,
             tuple(map(Coded.of, texts)),
             None if target is None or self.numeric_target else Coded.of(target),
             None if self.weight is None else _weights(self.weight, block.column(self.weight)),
             np.array([*nulls, 0 if target is None else target.null_count]),
-            incomplete,
-            targets=_stacked([self.target], [target], len(block), "target")[0].astype(float, copy=False)
-            if self.target and self.numeric_target
-            else None,
+            np.logical_or.reduce(masks) if masks else None,
+            targets=targets,
             sparse=as_matrix(block, self.features, self.sparse_width, LARGEST_VALUE)
             if self.sparse_width
             else None,
@@ -217,19 +216,27 @@ def _is_numeric(arrow: pa.DataType) -> bool:
     return is_number(arrow) or arrow == pa.bool_()
 
 
-def _stacked(names: Sequence[str], columns: Sequence[pa.Array], rows: int, role: str = "feature") -> Floats:
+def _stacked(
+    names: Sequence[str], columns: Sequence[pa.Array], rows: int, role: str = "feature"
+) -> tuple[Floats, list[Array | None]]:
+    """Also where each column has a null or NaN, if it has any."""
     single = bool(columns) and all(column.type == pa.float32() for column in columns)
-    dtype = np.dtype(np.float32 if single else np.float64)
-    # Arrow's allocator keeps freed pages for the next block, and so spares their faults.
-    values = np.ndarray((len(columns), rows), dtype, pa.allocate_buffer(len(columns) * rows * dtype.itemsize))
-    for line, column in zip(values, columns, strict=True):
+    values = pooled_array((len(columns), rows), np.float32 if single else np.float64)
+    gaps: list[Array | None] = [None] * len(columns)
+    for index, (line, column) in enumerate(zip(values, columns, strict=True)):
         if not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
             column = column.cast(pa.float64(), safe=False)
-        line[:] = column.to_numpy(zero_copy_only=False)
-    for index in np.flatnonzero(any_beyond(values, LARGEST_VALUE)).tolist():
-        found = "infinity" if np.isinf(values[index]).any() else f"a value beyond {LARGEST_VALUE:g}"
-        raise DataError(f"the {role} {names[index]!r} holds {found}; filter those rows or derive a null")
-    return values
+        source = column.to_numpy(zero_copy_only=False)
+        if source.dtype.kind != "f":
+            line[:] = source
+        elif not copy_checked(source.astype(line.dtype, copy=False), line, LARGEST_VALUE):
+            if np.isinf(line).any() or float(np.fmax.reduce(np.abs(line))) > LARGEST_VALUE:
+                found = "infinity" if np.isinf(line).any() else f"a value beyond {LARGEST_VALUE:g}"
+                raise DataError(
+                    f"the {role} {names[index]!r} holds {found}; filter those rows or derive a null"
+                )
+            gaps[index] = np.isnan(line)
+    return values, gaps
 
 
 def _weights(name: str, column: pa.Array) -> Floats:

@@ -53,7 +53,9 @@ def prepared(
     """The rows, cached until the `with` ends unless they stream. The encoding is learned unless given."""
     options = preparation.options
     source = marked(rows, columns, options, preparation.seed)
-    blocks = source.node.read([*columns.used, *source.draws.values()]).map(_read, columns, source.draws)
+    blocks = source.node.read_with_nan([*columns.used, *source.draws.values()]).map(
+        _read, columns, source.draws
+    )
     # A holdout needs each row's position, which only a first pass can tell.
     streams = preparation.may_stream and source.below is None and not source.node.worth_keeping
     with ExitStack() as stack:

@@ -75,14 +75,13 @@ class Examples:
 
 
 def dealt(
-    values: Floats, frame: tuple[Floats, Floats], shards: Integers, count: int
-) -> tuple[Floats, Integers, Integers]:
-    """From (columns, rows): the rows standardised and in order of their shard, that order, and their starts.
+    values: Floats, frame: tuple[Floats, Floats], shards: Integers, starts: Integers, out: Floats
+) -> Integers:
+    """From (columns, rows), write the rows standardised, each shard's from its start. Gives their order.
 
-    A row whose shard is `count` is left out.
+    A row whose shard is past the last is left out.
     """
-    starts = np.cumsum(np.append(0, np.bincount(shards, minlength=count + 1)[:count]))
-    out, order = np.empty((starts[-1], len(values)), np.float32), np.empty(starts[-1], np.intp)
+    order = np.empty(len(out), np.intp)
     _deal(
         read_only(values),
         read_only(frame[0]),
@@ -92,7 +91,7 @@ def dealt(
         order,
         out,
     )
-    return out, order, starts
+    return order
 
 
 def scatter_rows(rows: Floats, places: Integers, out: Floats) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dalgo.numerics.arrays import Array, Floats, read_only
+from dalgo.numerics.arrays import Floats, read_only
 from dalgo.numerics.compiler import kernel, summing_kernel
 
 
@@ -32,11 +32,9 @@ class Moments:
         return Moments(weight, self.mean + gap * theirs, np.hypot(within, gap * np.sqrt(mine * theirs)))
 
 
-def any_beyond(columns: Floats, limit: float) -> Array:
-    """For each column, whether any value is larger than that in magnitude."""
-    out = np.empty(len(columns), bool)
-    _any_beyond(read_only(columns), limit, out)
-    return out
+def copy_checked(source: Floats, target: Floats, limit: float) -> bool:
+    """Copy, and say whether all the values were within the limit in magnitude, which NaN is not."""
+    return _copy_checked(read_only(source), target, limit)
 
 
 def standardised_squares(columns: Floats, means: Floats, scales: Floats) -> Floats:
@@ -59,12 +57,12 @@ def _standardised_squares(columns: Floats, means: Floats, scales: Floats, out: F
 
 
 @kernel
-def _any_beyond(columns: Floats, limit: float, out: Array) -> None:
-    for index in range(len(columns)):
-        found = False
-        for row in range(columns.shape[1]):
-            found |= abs(columns[index, row]) > limit
-        out[index] = found
+def _copy_checked(source: Floats, target: Floats, limit: float) -> bool:
+    within = True
+    for row in range(len(source)):
+        target[row] = value = source[row]
+        within &= abs(value) <= limit
+    return within
 
 
 @summing_kernel

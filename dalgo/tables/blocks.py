@@ -22,6 +22,11 @@ def empty_block(schema: pa.Schema) -> Block:
     return pa.record_batch([pa.nulls(0, field.type) for field in schema], schema=schema)
 
 
+def pooled_array(shape: tuple[int, int], dtype: type) -> Array:
+    """Not initialised. Arrow's allocator keeps freed pages for the next block, and so spares their faults."""
+    return np.ndarray(shape, dtype, pa.allocate_buffer(shape[0] * shape[1] * np.dtype(dtype).itemsize))
+
+
 def only(schema: pa.Schema, columns: Iterable[str]) -> pa.Schema:
     return pa.schema([schema.field(name) for name in columns])
 

@@ -25,6 +25,10 @@ class Node(ABC):
         The caller will discard rows that fail a hint, so the node may leave any of them out.
         """
 
+    def read_with_nan(self, columns: Sequence[str]) -> Partitions[Block]:
+        """As `read`, for a caller that takes NaN as null itself, which spares a source looking for it."""
+        return self.read(columns)
+
     def count(self) -> int:
         if self._rows is None:
             self._rows = self._count()

@@ -37,6 +37,14 @@ SUBJECTS = {
     "mlp_regressor": Subject(
         {"hidden_layer_sizes": [6], "learning_rate_init": 0.02} | STEPPED, exempt=DRAWN, tolerance=1e-3
     ),
-    "best_of": Subject(exempt={REPEATS: "folds are dealt by position"}),
+    "best_of": Subject(
+        {"candidates": ["gaussian_nb", "bernoulli_nb"], "metric": "log_loss"},
+        exempt={
+            REPEATS: "folds are dealt by position",
+            SHIFT: "a candidate has a threshold",
+            "gaps_are_dropped_or_imputed": "each fold has means of its own",
+        },
+    ),
+    "naive_bayes": Subject(exempt={INDICATORS: "an indicator would be a feature of two categories"}),
     "self_training": Subject(exempt={REPEATS: "it counts rows"}),
 }

@@ -36,6 +36,19 @@ def test_the_layout_of_files_does_not_change_a_sample(fit, tmp_path):
     assert_same(fit(scattered, holdout=0.25), fit(whole, holdout=0.25))
 
 
+def test_nan_in_a_file_is_null(fit, tmp_path):
+    gappy = FRAME.assign(
+        b=FRAME.b.mask(FRAME.index % 7 == 0), label=(FRAME.label == "x").mask(FRAME.index == 3).astype(float)
+    )
+    with_nan = {name: pa.array(column.to_numpy()) for name, column in gappy.items()}
+    rows = dalgo.read(write_files(tmp_path, with_nan))
+    assert with_nan["b"].null_count == 0
+    for missing in ("drop", "impute"):
+        assert_same(fit(rows, missing=missing), fit(gappy, missing=missing))
+    with pytest.raises(dalgo.DataError, match=r"'b' \(100 nulls\)"):
+        fit(rows)
+
+
 def test_a_seed_repeats_and_another_differs(fit):
     assert_same(fit(holdout=0.3, seed=1), fit(holdout=0.3, seed=1), 0)
     assert fit(holdout=0.3, seed=1).report_.metrics != fit(holdout=0.3, seed=2).report_.metrics

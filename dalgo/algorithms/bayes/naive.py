@@ -152,7 +152,9 @@ class _Normal(_Naive):
         logs *= -0.5
         logs += np.log(np.where(used, inverse * self._encoding.std[: len(used)], 1.0)).sum(axis=1)[:, None]
         if len(used) > numeric:  # indicators, for which each value's square is a constant
-            at_0, at_1 = (-np.square((value - self.theta_) * inverse)[:, numeric:] / 2 for value in (0, 1))
+            at_0, at_1 = (
+                -np.square((value - self.theta_[:, numeric:]) * inverse[:, numeric:]) / 2 for value in (0, 1)
+            )
             logs += _linear(matrix, np.pad(at_1 - at_0, ((0, 0), (numeric, 0))), at_0.sum(axis=1))
         return logs
 

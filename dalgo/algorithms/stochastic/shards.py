@@ -18,6 +18,7 @@ from dalgo.engine.partitions import Partitions
 from dalgo.learning.dataset import Dataset, Rows
 from dalgo.numerics.minibatch import Examples, dealt, scatter_rows
 from dalgo.numerics.products import Frame
+from dalgo.tables.blocks import pooled_array
 
 _WORTH_SHARING = 40_000  # rows
 
@@ -52,7 +53,9 @@ def _dealt(rows: Rows, count: int, frame: Frame, response: Response, key: int) -
     truth, weights = response.of(rows)
     shards = np.where(weights > 0, rows.uniforms(key) * count, count).astype(np.uint16)
     matrix, numeric, scattered = rows.matrix, len(frame.shift), None
-    dense, order, starts = dealt(matrix.values, frame, shards, count)
+    starts = np.cumsum(np.append(0, np.bincount(shards, minlength=count + 1)[:count]))
+    dense = pooled_array((int(starts[-1]), numeric), np.float32)
+    order = dealt(matrix.values, frame, shards, starts, dense)
     if matrix.width > numeric:
         scattered = matrix.scattered()[order][:, numeric:]
         scattered.data = (scattered.data * frame.scale[numeric:][scattered.indices]).astype(np.float32)
@@ -63,7 +66,7 @@ def _dealt(rows: Rows, count: int, frame: Frame, response: Response, key: int) -
 def _shuffled(parts: Iterable[Examples], shard: int, key: int) -> list[Examples]:
     parts = list(parts)
     places = np.random.default_rng([key, shard]).permutation(sum(map(len, parts)))
-    dense, first = np.empty((len(places), parts[0].dense.shape[1]), np.float32), 0
+    dense, first = pooled_array((len(places), parts[0].dense.shape[1]), np.float32), 0
     for part in parts:
         scatter_rows(part.dense, places[first : first + len(part)], dense)
         first += len(part)

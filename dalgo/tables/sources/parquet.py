@@ -36,6 +36,7 @@ class _Piece(NamedTuple):
     as_dictionary: list[str]
     constants: dict[str, pa.Scalar]
     int96: list[str]
+    keeps_nan: bool
 
 
 class ParquetSource(Node):
@@ -73,6 +74,14 @@ class ParquetSource(Node):
         return sum(sum(footer.group_rows) for footer in self.footers)
 
     def read(self, columns: Sequence[str], hints: Sequence[Hint] = ()) -> Partitions[Block]:
+        return self._partitions(columns, hints, False)
+
+    def read_with_nan(self, columns: Sequence[str]) -> Partitions[Block]:
+        return self._partitions(columns, (), True)
+
+    def _partitions(
+        self, columns: Sequence[str], hints: Sequence[Hint], keeps_nan: bool
+    ) -> Partitions[Block]:
         groups = self.row_groups(hints)
         sizes = [
             sum(self.footers[file].decoded_bytes(group, name) for name in columns) for file, group in groups
@@ -82,7 +91,7 @@ class ParquetSource(Node):
             members = groups[run.start : run.stop]
             row_bytes = [sizes[i] / self.footers[groups[i][0]].group_rows[groups[i][1]] for i in run]
             pieces = [
-                self._piece(file, [group for _, group in together], columns)
+                self._piece(file, [group for _, group in together], columns, keeps_nan)
                 for file, together in groupby(members, key=lambda member: member[0])
             ]
             readers.append(partial(_read, pieces, schema, sizing.block_rows(max(row_bytes, default=1))))
@@ -109,7 +118,7 @@ class ParquetSource(Node):
         pairs = ((file, group) for file, count in enumerate(counts) for group in range(count))
         return [pair for pair, keep in zip(pairs, wanted, strict=True) if keep]
 
-    def _piece(self, file: int, groups: list[int], columns: Sequence[str]) -> _Piece:
+    def _piece(self, file: int, groups: list[int], columns: Sequence[str], keeps_nan: bool) -> _Piece:
         footer = self.footers[file]
         return _Piece(
             footer.file.path,
@@ -118,6 +127,7 @@ class ParquetSource(Node):
             [name for name in columns if all(footer.is_dictionary_text(group, name) for group in groups)],
             {name: values[file] for name, values in self.constants.items() if name in columns},
             [name for name in columns if footer.is_int96(name)],
+            keeps_nan,
         )
 
 
@@ -163,6 +173,8 @@ def _column(batch: Block, field: pa.Field, stored: bool, piece: _Piece) -> pa.Ar
         constant = piece.constants.get(field.name)
         return pa.nulls(len(batch), field.type) if constant is None else pa.repeat(constant, len(batch))
     column = batch.column(field.name)
+    if piece.keeps_nan and pa.types.is_floating(field.type) and column.type == field.type:
+        return column
     try:
         return conform(unwrapped_int96(column) if field.name in piece.int96 else column, field.type)
     except pa.ArrowInvalid as error:
