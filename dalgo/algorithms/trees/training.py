@@ -1,0 +1,152 @@
+"""The binned training rows, and where trees are grown on them.
+
+Sums are exact, so the place changes no bit of a tree. Few rows are brought here, where a round costs no
+pass. More, while one task can hold them, go to each of the tasks that share out a forest. Beyond that,
+trees are grown by passes.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from dalgo.algorithms.trees.bins import Bins
+from dalgo.algorithms.trees.blocks import Binned, Sampler, Units, in_bins
+from dalgo.algorithms.trees.passes import GROWING_BYTES, PASS_BYTES, Passes
+from dalgo.algorithms.trees.rule import Rule
+from dalgo.engine import sizing
+from dalgo.engine.carried import Carried, in_few_tasks
+from dalgo.engine.memory import describe
+from dalgo.engine.partitions import Partitions
+from dalgo.engine.task import until_stopped
+from dalgo.errors import DataError
+from dalgo.learning.dataset import Dataset
+from dalgo.numerics.arrays import Floats
+from dalgo.numerics.growth import Grower, Root
+from dalgo.numerics.histograms import SQUARED, Layout
+from dalgo.numerics.randomness import Generator
+from dalgo.numerics.trees import Trees
+
+#: Binned bytes up to which one core here is quicker than passes on several.
+FEW_BYTES = 8 * 2**20
+
+_LARGEST_HISTOGRAM = 8 * PASS_BYTES
+_FOREST_TASKS = 16
+_BYTES_TO_GROW_A_ROW = 48
+
+
+class TrainingRows:
+    def __init__(
+        self, data: Dataset, bins: Bins, weights: Floats, blocks: Partitions[Binned], stack: ExitStack
+    ) -> None:
+        self.data, self.bins, self.units = data, bins, Units.of(data)
+        #: Of each class, or else of all the rows.
+        self.totals = weights
+        self.weight = float(weights.sum())
+        self._blocks, self._stack = blocks, stack
+        self._length = sum(blocks.lengths or ())
+        self._task_rows = 2 * sizing.WHOLE_BYTES // (len(bins.sizes) + 16 + _BYTES_TO_GROW_A_ROW)
+        self._are_few = blocks.nbytes <= FEW_BYTES and self._length <= sizing.rows_for_outputs(len(weights))
+        self._state: Any = None
+        self._grower: Grower | None = None
+
+    @property
+    def mean(self) -> Floats:
+        """The classes' shares, or the mean target in `units`."""
+        target = self.data.profile.target
+        return (
+            self.totals / self.weight
+            if target is None
+            else (target.mean - self.units.centre) / self.units.unit
+        )
+
+    def layout(self, criterion: int, largest_sum: float) -> Layout:
+        """For sums that stay within this size."""
+        scale = 2.0 ** min(np.floor(61 - np.log2(largest_sum)), 1000)
+        lanes = 4 * -(-len(self.totals) // 3) if criterion < SQUARED else 4
+        starts = lanes * np.append(0, self.bins.sizes.cumsum())
+        if 8 * starts[-1] > _LARGEST_HISTOGRAM:
+            raise DataError(
+                f"one node's histogram of {self.bins.sizes.sum():,} bins would take {describe(8 * starts[-1])}, "
+                f"and the limit is {describe(_LARGEST_HISTOGRAM)}; lower `max_bins`, or use fewer features"
+            )
+        return Layout(criterion, lanes, float(scale), starts, len(self.bins.edges))
+
+    def advance(self, step: Callable[..., tuple[Any, Any]], *args: Any) -> Any:
+        """As `Carried.advance`."""
+        if self._are_few:
+            self._state, summary = step(self._here, self._state, *args)
+            return summary
+        self.data.ledger.passes += 1
+        return self._carried.advance(step, *args)
+
+    def grow(self, rule: Rule, sampler: Sampler, keys: Sequence[int]) -> list[Trees]:
+        """A tree for each key, on the rows in their present state."""
+        if self._are_few:
+            grower = self._grower = self._grower or rule.grower(self._length)
+            numbered = enumerate(keys)
+            return list(_grow_each(rule, sampler, len(keys), grower, self._state, numbered, self._here))
+        small = min(self._task_rows // 2, self.data.rows // 8)
+        passes = Passes(self._carried.paired, sampler, rule, self.data.ledger, small)
+        return list(rule.finished(passes.grow(keys), len(keys)))
+
+    def grow_forest(self, rule: Rule, sampler: Sampler, keys: Sequence[int]) -> list[Trees]:
+        """As `grow`, for trees that need no state."""
+        if self._length > self._task_rows or len(keys) == 1:
+            return self.grow(rule, sampler, keys)
+        numbered, tasks = list(enumerate(keys)), min(_FOREST_TASKS, 1 + self._length * len(keys) // 20_000)
+        runs = sizing.runs([1] * len(keys), len(keys) / tasks)
+        shares = Partitions.from_readers(partial(list, numbered[run.start : run.stop]) for run in runs)
+        self.data.ledger.passes += 1
+        grown = shares.map_beside(
+            self._blocks.as_one(), Binned.joined, partial(_grow_share, rule, sampler, len(keys))
+        )
+        return grown.needing(GROWING_BYTES).collect("grow")
+
+    @cached_property
+    def _here(self) -> Binned:
+        self.data.ledger.passes += 1
+        return Binned.joined(self._blocks.collect("gather"))
+
+    @cached_property
+    def _carried(self) -> Carried:
+        carried = Carried(self._stack.enter_context(in_few_tasks(self._blocks)))
+        self._stack.callback(carried.release)
+        return carried
+
+
+@contextmanager
+def training_rows(
+    data: Dataset, max_bins: int, class_weights: Floats | None, generator: Generator
+) -> Iterator[TrainingRows]:
+    """Binned, and kept until the `with` ends."""
+    with ExitStack() as stack:
+        data = stack.enter_context(data.cached())
+        bins = Bins.learn(data, max_bins, generator)
+        weights = np.array([data.weight]) if class_weights is None else data.class_totals * class_weights
+        blocks = data.blocks.map_streams(
+            in_bins, bins, Units.of(data), class_weights, sizing.rows_for_outputs(2 * len(weights))
+        )
+        data.ledger.passes += 1
+        yield TrainingRows(data, bins, weights, stack.enter_context(blocks.cache("bin")), stack)
+
+
+def _grow_share(
+    rule: Rule, sampler: Sampler, of: int, numbered: Iterable[tuple[int, int]], rows: Binned
+) -> Iterator[Trees]:
+    return _grow_each(rule, sampler, of, rule.grower(len(rows)), None, until_stopped(numbered), rows)
+
+
+def _grow_each(
+    rule: Rule,
+    sampler: Sampler,
+    of: int,
+    grower: Grower,
+    state: Any,
+    numbered: Iterable[tuple[int, int]],
+    rows: Binned,
+) -> Iterator[Trees]:
+    trees = (rule.grown(grower, sampler(rows, state, number), Root(key)) for number, key in numbered)
+    return rule.finished(trees, of)

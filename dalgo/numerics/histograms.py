@@ -1,0 +1,148 @@
+"""Sums over a tree node's rows for each bin of each feature, and the sorting of rows into nodes.
+
+Sums are whole numbers: each row's share is multiplied by a power of two and rounded. Their order then
+cannot matter and subtracting them is exact, so every route to a tree gives the same bits.
+
+A bin has groups of four lanes, and a row adds one vector to one group. For classes, a group is a count
+of rows and the weights of three classes. Otherwise it is the rows, w, w y and w y y; or in boosting,
+the rows, the curvature and the gradient.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.extending import intrinsic
+
+from dalgo.numerics.arrays import Array, Floats, Integers, aligned_zeros
+from dalgo.numerics.compiler import inlined, kernel
+from dalgo.numerics.simd import load, store
+
+#: Criteria. Those from `SQUARED` on have no classes, and `MULTIWAY` and `RATIO` are entropy too.
+GINI, ENTROPY, MULTIWAY, RATIO, SQUARED, NEWTON = range(6)
+#: Rows whose vectors are made at once. Four features' bins stay in the first-level cache while they pass.
+CHUNK = 2048
+
+
+class Layout(NamedTuple):
+    """Of a histogram."""
+
+    criterion: int
+    lanes: int
+    scale: float
+    #: Where each feature's first bin lies, and then the end.
+    starts: Integers
+    #: The features before this one are numbers, and the rest categories.
+    numeric: int
+
+    def blank(self, count: int) -> Integers:
+        return aligned_zeros((count, int(self.starts[-1])), np.int64)
+
+
+class Sample(NamedTuple):
+    """Rows as one tree sees them. Its arrays are read-only."""
+
+    bins: Array  # (features, rows) bytes
+    weights: Floats  # or curvatures; a row with 0 takes no part
+    values: Floats  # positions in the classes, targets or gradients
+
+
+class Vectors(NamedTuple):
+    """Room for a chunk of rows: what each adds, and to which lane of its bins."""
+
+    sums: Integers
+    lanes: Integers
+
+    @staticmethod
+    def blank() -> "Vectors":
+        return Vectors(aligned_zeros((CHUNK, 4), np.int64), np.zeros(CHUNK, np.int64))
+
+
+@intrinsic
+def _plus(_: Any, left: Any, right: Any) -> Any:
+    """Of two vectors of whole numbers."""
+    return left(left, right), lambda _context, builder, _, args: builder.add(*args)
+
+
+@inlined
+def add_to(sums: Array, at: int, vector: Any) -> None:
+    store(sums, at, _plus(load(sums, at, 4), vector))
+
+
+@inlined
+def goes_left(masks: Array, index: int, code: int) -> np.uint32:
+    """A mask has a bit for each bin, in four words."""
+    word = masks[np.uint32(index), np.uint32(code >> 6)]
+    return np.uint32((word >> np.uint64(code & 63)) & np.uint64(1))
+
+
+@kernel
+def make_vectors(layout: Layout, sample: Sample, rows: Array, vectors: Vectors) -> None:
+    sums, lanes = vectors
+    for index in range(len(rows)):
+        weight, value = sample.weights[rows[index]] * layout.scale, sample.values[rows[index]]
+        sums[index, 0], sums[index, 2], sums[index, 3] = 1, 0, 0
+        if layout.criterion < SQUARED:
+            label = np.uint32(value)
+            sums[index, 1], lanes[index] = 0, label // 3 * 4
+            sums[index, 1 + label % 3] = np.int64(np.rint(weight))
+            continue
+        sums[index, 1], lanes[index] = np.int64(np.rint(weight)), 0
+        if layout.criterion == NEWTON:
+            sums[index, 2] = np.int64(np.rint(value * layout.scale))
+        else:
+            sums[index, 2] = np.int64(np.rint(weight * value))
+            sums[index, 3] = np.int64(np.rint(weight * value * value))
+
+
+@kernel
+def accumulate(
+    layout: Layout, sample: Sample, rows: Array, features: Array, vectors: Vectors, histogram: Array
+) -> None:
+    """Add these rows to these features' bins."""
+    bins, starts, width, fours = sample.bins, layout.starts, layout.lanes, len(features) // 4 * 4
+    sums, lanes = vectors
+    for start in range(0, len(rows), CHUNK):
+        chunk = rows[start : start + CHUNK]
+        make_vectors(layout, sample, chunk, vectors)
+        for at in range(0, fours, 4):
+            a, b, c, d = features[at], features[at + 1], features[at + 2], features[at + 3]
+            of_a, of_b, of_c, of_d = bins[a], bins[b], bins[c], bins[d]
+            to_a, to_b = histogram[starts[a] :], histogram[starts[b] :]
+            to_c, to_d = histogram[starts[c] :], histogram[starts[d] :]
+            for index in range(len(chunk)):
+                row, vector, lane = chunk[index], load(sums, 4 * index, 4), lanes[index]
+                in_a, in_b, in_c, in_d = of_a[row], of_b[row], of_c[row], of_d[row]
+                add_to(to_a, lane + width * in_a, vector)
+                add_to(to_b, lane + width * in_b, vector)
+                add_to(to_c, lane + width * in_c, vector)
+                add_to(to_d, lane + width * in_d, vector)
+        for feature in features[fours:]:
+            column, own = bins[feature], histogram[starts[feature] :]
+            for index in range(len(chunk)):
+                add_to(own, lanes[index] + width * column[chunk[index]], load(sums, 4 * index, 4))
+
+
+@kernel
+def weighing_rows(weights: Array, order: Array) -> int:
+    """List the rows that take part, and count them."""
+    count = np.uint64(0)
+    for row in range(len(weights)):
+        order[count] = row
+        count += np.uint64(weights[row] > 0)
+    return np.int64(count)  # type: ignore[return-value]
+
+
+@kernel
+def partition(column: Array, masks: Array, node: int, rows: Array, spare: Array) -> int:
+    """Put the rows that go left first, keeping each side's order, and count them."""
+    left = right = np.uint64(0)
+    for index in range(len(rows)):
+        row = rows[index]
+        is_left = np.uint64(goes_left(masks, node, column[row]))
+        rows[left] = spare[right] = row
+        left += is_left
+        right += np.uint64(1) - is_left
+    others = rows[np.int64(left) :]
+    for index in range(len(others)):
+        others[index] = spare[index]
+    return np.int64(left)  # type: ignore[return-value]

@@ -1,0 +1,222 @@
+"""Fitted trees as flat arrays, and their sums over rows of bins."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from dalgo.numerics.arrays import Array, Floats, Integers, read_only
+from dalgo.numerics.binning import BINS
+from dalgo.numerics.compiler import inlined, kernel
+from dalgo.numerics.histograms import goes_left
+
+FEATURE, TEST, CHILD = range(3)
+#: A number's tests come first, as `splits.NODE` numbers them. Later ones are lines of `Trees.masks`.
+NUMERIC_TESTS = 2 * BINS
+
+_TILE = 8192  # rows
+_SWEPT_CATEGORIES = 12
+
+
+def _numeric_masks() -> Array:
+    tests = np.arange(NUMERIC_TESTS)
+    left = np.arange(BINS) <= tests[:, None] // 2
+    left[:, 0] = tests % 2 == 0
+    return np.packbits(left, axis=1, bitorder="little").view(np.uint64)
+
+
+_NUMERIC_MASKS = _numeric_masks()
+
+
+class Trees(NamedTuple):
+    """Each tree's nodes lie together, its root first. Children follow their parent, side by side."""
+
+    roots: Integers
+    masks: Array  # the categories that go left, a bit for each bin
+    links: Integers  # (nodes, 3) int32; all 0 for a leaf
+    values: Floats  # (nodes, outputs)
+    depth: Integers
+    rows: Integers
+    weight: Floats
+    impurity: Floats
+    gain: Floats  # the fall in weight times impurity
+    candidates: Floats
+
+    @property
+    def size(self) -> int:
+        return len(self.links)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self)
+
+    @property
+    def is_split(self) -> Array:
+        return self.links[:, CHILD] > 0
+
+    @staticmethod
+    def joined(parts: Sequence["Trees"]) -> "Trees":
+        whole = Trees(*map(np.concatenate, zip(*parts, strict=True)))
+        nodes = masks = trees = 0
+        for part in parts:
+            links = whole.links[nodes : nodes + part.size]
+            links[:, CHILD] += np.int32(nodes) * part.is_split
+            links[:, TEST] += np.int32(masks) * (links[:, TEST] >= NUMERIC_TESTS)
+            whole.roots[trees : trees + len(part.roots)] += nodes
+            nodes, masks, trees = nodes + part.size, masks + len(part.masks), trees + len(part.roots)
+        return whole
+
+    def tree(self, index: int = 0) -> "Trees":
+        """What one root reaches, a level at a time: the one order, however the tree was grown."""
+        order, links = np.empty(self.size, np.int64), np.empty_like(self.links)
+        count = _by_level(read_only(self.links), int(self.roots[index]), order, links)
+        order, links = order[:count], links[:count].copy()
+        tests = links[:, TEST]
+        has_mask = np.flatnonzero(tests >= NUMERIC_TESTS)
+        masks = self.masks[tests[has_mask] - NUMERIC_TESTS]
+        tests[has_mask] = NUMERIC_TESTS + np.arange(len(has_mask))
+        tree = Trees(np.zeros(1, np.int64), masks, links, *(each.take(order, axis=0) for each in self[3:]))
+        tree.gain[links[:, CHILD] == 0] = 0.0
+        return tree
+
+    def grafted(self, leaves: Sequence[int], branches: Sequence["Trees"]) -> "Trees":
+        """One tree, with a branch in place of each of these leaves."""
+        whole = Trees.joined([self, *branches])
+        for array in whole[2:]:
+            array[leaves] = array[whole.roots[1:]]
+        return whole.tree()
+
+    def pruned(self, cost: float) -> "Trees":
+        """The part of one tree with the most gain, less this cost for each split."""
+        links = self.links.copy()
+        _prune(links, read_only(self.gain), cost, np.zeros(self.size))
+        return self._replace(links=links).tree()
+
+    def left_bins(self, node: int) -> int:
+        """As the bits of a number."""
+        test = self.links[node, TEST]
+        mask = _NUMERIC_MASKS[test] if test < NUMERIC_TESTS else self.masks[test - NUMERIC_TESTS]
+        return int.from_bytes(mask.tobytes(), "little")
+
+    def add_to(self, out: Floats, bins: Array) -> Floats:
+        """Add each tree's leaf values to (outputs, rows). Trees with fewer outputs take them in turn."""
+        self._adder(bins)(np.append(self.roots, self.size), out)
+        return out
+
+    def each(self, bins: Array) -> Iterator[Floats]:
+        """Each tree's leaf values, as (outputs, rows)."""
+        add = self._adder(bins)
+        for bounds in pairwise([*self.roots, self.size]):
+            add(np.array(bounds), out := np.zeros((self.values.shape[1], bins.shape[1])))
+            yield out
+
+    def _adder(self, bins: Array) -> Callable[[Integers, Floats], None]:
+        masks = np.concatenate([_NUMERIC_MASKS, self.masks]) if len(self.masks) else _NUMERIC_MASKS
+        links, values = read_only(self.links).view(np.uint32), read_only(self.values)
+        room = *np.empty((3, _TILE), np.uint32), np.empty(_TILE, np.uint8)
+        return partial(_add_leaves, links, masks, values, read_only(bins), *room)
+
+
+@kernel
+def _by_level(links: Array, root: int, order: Array, out: Array) -> int:
+    order[0], count, at = root, 1, 0
+    while at < count:
+        node = order[at]
+        child = links[node, CHILD]
+        out[at, FEATURE] = out[at, TEST] = out[at, CHILD] = 0
+        if child:
+            out[at, FEATURE], out[at, TEST], out[at, CHILD] = links[node, FEATURE], links[node, TEST], count
+            order[count], order[count + 1] = child, child + 1
+            count += 2
+        at += 1
+    return count
+
+
+@kernel
+def _prune(links: Array, gain: Array, cost: float, worth: Array) -> None:
+    for node in range(len(links) - 1, -1, -1):
+        if child := links[node, CHILD]:
+            worth[node] = max(gain[node] - cost + worth[child] + worth[child + 1], 0.0)
+            links[node, CHILD] = child if worth[node] > 0 else 0
+
+
+@inlined
+def _is_small(links: Array) -> bool:
+    if len(links) > 255:
+        return False
+    categories = 0
+    for node in range(len(links)):
+        categories += links[node, TEST] >= NUMERIC_TESTS
+    return categories <= _SWEPT_CATEGORIES
+
+
+@inlined
+def _sweep(links: Array, root: int, masks: Array, bins: Array, start: int, at: Array) -> None:
+    """Each split in turn moves its rows on. It looks at all of them, but a whole vector at a time."""
+    at[:] = 0
+    for node in range(len(links)):
+        if links[node, CHILD] == 0:
+            continue
+        column, test = bins[links[node, FEATURE], start : start + len(at)], links[node, TEST]
+        here, left = np.uint8(node), np.uint8(links[node, CHILD] - root)
+        if test >= NUMERIC_TESTS:
+            for row in range(len(at)):
+                step = np.uint8(left - here + 1 - goes_left(masks, test, column[row]))
+                at[row] += step * np.uint8(at[row] == here)
+            continue
+        # Taking 1 away wraps the nulls' bin round to the far right.
+        shift, last = np.uint8(test & 1), np.uint8(test // 2 - (test & 1))
+        for row in range(len(at)):
+            child = np.uint8(left + np.uint8(np.uint8(column[row] - shift) > last))
+            at[row] = child if at[row] == here else at[row]
+
+
+@inlined
+def _descend(
+    links: Array, root: int, masks: Array, bins: Array, start: int, rows: Array, nodes: Array, leaves: Array
+) -> None:
+    """All the rows go down a level together, so that no step waits for the one before."""
+    for row in range(len(leaves)):
+        rows[row], nodes[row], leaves[row] = row, root, root
+    count = len(leaves) if links[root, CHILD] else 0
+    while count:
+        kept = np.uint64(0)
+        for index in range(count):
+            row, node = rows[index], nodes[index]
+            code = bins[links[node, FEATURE], np.uint64(start + row)]
+            child = np.uint32(links[node, CHILD] + 1 - goes_left(masks, links[node, TEST], code))
+            leaves[row], rows[kept], nodes[kept] = child, row, child
+            kept += np.uint64(links[child, CHILD] > 0)
+        count = np.int64(kept)  # type: ignore[assignment]
+
+
+@kernel
+def _add_leaves(
+    links: Array,
+    masks: Array,
+    values: Array,
+    bins: Array,
+    rows: Array,
+    nodes: Array,
+    leaves: Array,
+    places: Array,
+    bounds: Array,
+    out: Array,
+) -> None:
+    width = values.shape[1]
+    for start in range(0, bins.shape[1], _TILE):
+        count = min(_TILE, bins.shape[1] - start)
+        for tree in range(len(bounds) - 1):
+            root, own = bounds[tree], links[bounds[tree] : bounds[tree + 1]]
+            if _is_small(own):
+                _sweep(own, root, masks, bins, start, places[:count])
+                for row in range(count):
+                    leaves[row] = root + places[row]
+            else:
+                _descend(links, root, masks, bins, start, rows, nodes, leaves[:count])
+            for output in range(width):
+                line = out[(tree * width + output) % len(out), start : start + count]
+                for row in range(count):
+                    line[row] += values[leaves[row], output]
