@@ -62,7 +62,7 @@ def in_few_tasks(cached: Partitions[Block]) -> Iterator[Partitions[Block]]:
     The tasks then follow from the machine, so only a sum whose order cannot matter may be taken over them.
     """
     client = current_session().where
-    wanted = 2 * CPU_COUNT
+    wanted = CPU_COUNT
     if client:
         wanted = max(sum(client.nthreads().values()), cached.nbytes // _LARGEST_TASK, 1)
     if wanted >= len(cached):

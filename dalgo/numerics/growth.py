@@ -20,7 +20,7 @@ from dalgo.numerics.histograms import (
 from dalgo.numerics.splits import FEW_ROWS, NODE, Limits, Sapling, Search, admit, find_split
 
 _HISTOGRAM_BYTES = 24 * 2**20  # kept so that a sibling's can be had by subtraction
-_NO_ROWS = np.empty(0, np.uint32)
+_NO_ROWS = np.empty(0, np.uint32), np.zeros((1, 2), np.int64)
 _NO_SAMPLE = Sample(read_only(np.empty((0, 0), np.uint8)), read_only(np.empty(0)), read_only(np.empty(0)))
 
 
@@ -56,7 +56,7 @@ def plant(layout: Layout, limits: Limits, sapling: Sapling, root: Root, histogra
 def split_by_histogram(
     layout: Layout, limits: Limits, sapling: Sapling, node: int, histogram: Array, search: Search
 ) -> bool:
-    return find_split(layout, limits, sapling, node, histogram, _NO_SAMPLE, _NO_ROWS, search)
+    return find_split(layout, limits, sapling, node, histogram, _NO_SAMPLE, *_NO_ROWS, search)
 
 
 class Grower:
@@ -69,7 +69,8 @@ class Grower:
         room = min(2 * leaves, nbytes // sum(each.nbytes for each in new_sapling(layout, 1)[1:])) + 4
         self._sapling, self._search = new_sapling(layout, room), Search.blank(layout)
         self._order, self._spare = np.empty((2, rows + 1), np.uint32)
-        self._spans, self._waiting = np.empty((room, 2), np.int64), np.empty(room, np.int64)
+        self._spans, self._waiting = np.empty((room + 1, 2), np.int64), np.empty(room, np.int64)
+        self._spans[-1] = 0  # an empty span
         slots = min(
             _HISTOGRAM_BYTES // (8 * int(layout.starts[-1])), limits.max_leaves or 24, rows // FEW_ROWS
         )
@@ -83,10 +84,13 @@ class Grower:
         slot, features = min(1, len(self._histograms) - 1), np.arange(len(sample.bins))
         histogram = self._histograms[slot]
         histogram[:] = 0
-        accumulate(layout, sample, rows, features if slot else features[:1], vectors, histogram)
+        self._spans[0] = 0, len(rows)
+        accumulate(
+            layout, sample, rows, self._spans[:1], features if slot else features[:1], vectors, histogram
+        )
         plant(layout, limits, self._sapling, root, histogram)
         self._histograms[0, : layout.starts[1]] = 0
-        self._sapling.nodes[0]["slot"], self._spans[0] = slot, (0, len(rows))
+        self._sapling.nodes[0]["slot"] = slot
         room = self._histograms, self._free, self._waiting, self._spans, self._spare, features
         return (
             self._sapling if _grow(layout, limits, self._sapling, sample, rows, self._search, *room) else None
@@ -106,7 +110,7 @@ class Sorting(NamedTuple):
 
     def followed(self, sample: Sample, nodes: Array, masks: Array) -> "Sorting":
         """With the splits that have been made since. It takes over this one's `order`."""
-        spans = np.full((len(nodes), 2), -1)
+        spans = np.full((max(len(nodes), 1), 2), -1)
         spans[: len(self.spans)] = self.spans
         spare = np.empty(len(self.order) + 1, np.uint32)
         _follow(sample.bins, nodes.copy(), masks.copy(), self.order, spare, spans)
@@ -119,15 +123,7 @@ class Sorting(NamedTuple):
         self, histograms: Array, layout: Layout, sample: Sample, nodes: Sequence[int], vectors: Vectors
     ) -> None:
         features = np.arange(len(sample.bins))
-        _add_nodes(layout, sample, self.order, self.spans[nodes], features, vectors, histograms)
-
-
-@kernel
-def _add_nodes(
-    layout: Layout, sample: Sample, order: Array, spans: Array, features: Array, vectors: Vectors, out: Array
-) -> None:
-    for index in range(len(spans)):
-        accumulate(layout, sample, order[spans[index, 0] : spans[index, 1]], features, vectors, out[index])
+        accumulate(layout, sample, self.order, self.spans[nodes], features, vectors, histograms.reshape(-1))
 
 
 @inlined
@@ -195,9 +191,9 @@ def _grow(
             if sapling.size[0] + 2 > len(nodes):
                 return False
             slot = nodes[index].slot
-            rows = order[spans[index, 0] : spans[index, 0 if slot else 1]]
+            span = spans[len(nodes) :] if slot else spans[index : index + 1]
             if nodes[index].may_split and find_split(
-                layout, limits, sapling, index, histograms[slot], sample, rows, search
+                layout, limits, sapling, index, histograms[slot], sample, order, span, search
             ):
                 waiting[waiting_count] = index
                 if limits.max_leaves:
@@ -227,9 +223,7 @@ def _grow(
             nodes[small].slot, large.slot = free[free_count], node.slot
             part, whole = histograms[free[free_count]], histograms[node.slot]
             part[:] = 0
-            accumulate(
-                layout, sample, order[spans[small, 0] : spans[small, 1]], features, search.vectors, part
-            )
+            accumulate(layout, sample, order, spans[small : small + 1], features, search.vectors, part)
             for at in range(len(whole)):
                 whole[at] -= part[at]
         elif node.slot:

@@ -19,8 +19,6 @@ from dalgo.numerics.simd import load, store
 
 #: Criteria. Those from `SQUARED` on have no classes, and `MULTIWAY` and `RATIO` are entropy too.
 GINI, ENTROPY, MULTIWAY, RATIO, SQUARED, NEWTON = range(6)
-#: Rows whose vectors are made at once. Four features' bins stay in the first-level cache while they pass.
-CHUNK = 2048
 
 
 class Layout(NamedTuple):
@@ -47,14 +45,17 @@ class Sample(NamedTuple):
 
 
 class Vectors(NamedTuple):
-    """Room for a chunk of rows: what each adds, and to which lane of its bins."""
+    """Room for a chunk of rows: what each adds, and how far from the start of its bins."""
 
+    rows: Array
     sums: Integers
-    lanes: Integers
+    shifts: Array
 
     @staticmethod
-    def blank() -> "Vectors":
-        return Vectors(aligned_zeros((CHUNK, 4), np.int64), np.zeros(CHUNK, np.int64))
+    def blank(chunk: int) -> "Vectors":
+        return Vectors(
+            np.empty(chunk, np.uint32), aligned_zeros((chunk, 4), np.int64), np.empty(chunk, np.uint32)
+        )
 
 
 @intrinsic
@@ -76,17 +77,20 @@ def goes_left(masks: Array, index: int, code: int) -> np.uint32:
 
 
 @kernel
-def make_vectors(layout: Layout, sample: Sample, rows: Array, vectors: Vectors) -> None:
-    sums, lanes = vectors
+def make_vectors(
+    layout: Layout, sample: Sample, rows: Array, vectors: Vectors, first: int, shift: int
+) -> None:
+    own, sums, shifts = vectors.rows[first:], vectors.sums[first:], vectors.shifts[first:]
     for index in range(len(rows)):
-        weight, value = sample.weights[rows[index]] * layout.scale, sample.values[rows[index]]
+        own[index] = row = rows[index]
+        weight, value = sample.weights[row] * layout.scale, sample.values[row]
         sums[index, 0], sums[index, 2], sums[index, 3] = 1, 0, 0
         if layout.criterion < SQUARED:
             label = np.uint32(value)
-            sums[index, 1], lanes[index] = 0, label // 3 * 4
+            sums[index, 1], shifts[index] = 0, shift + label // 3 * 4
             sums[index, 1 + label % 3] = np.int64(np.rint(weight))
             continue
-        sums[index, 1], lanes[index] = np.int64(np.rint(weight)), 0
+        sums[index, 1], shifts[index] = np.int64(np.rint(weight)), shift
         if layout.criterion == NEWTON:
             sums[index, 2] = np.int64(np.rint(value * layout.scale))
         else:
@@ -94,32 +98,48 @@ def make_vectors(layout: Layout, sample: Sample, rows: Array, vectors: Vectors) 
             sums[index, 3] = np.int64(np.rint(weight * value * value))
 
 
+@inlined
+def _add_vectors(
+    layout: Layout, bins: Array, features: Array, vectors: Vectors, count: int, out: Array
+) -> None:
+    """Four features at a time, whose bins stay in the first-level cache and their columns in the second."""
+    rows, sums, shifts = vectors
+    starts, width, fours = layout.starts, layout.lanes, len(features) // 4 * 4
+    for at in range(0, fours, 4):
+        a, b, c, d = features[at], features[at + 1], features[at + 2], features[at + 3]
+        of_a, of_b, of_c, of_d = bins[a], bins[b], bins[c], bins[d]
+        to_a, to_b, to_c, to_d = out[starts[a] :], out[starts[b] :], out[starts[c] :], out[starts[d] :]
+        for index in range(count):
+            row, vector, shift = rows[index], load(sums, 4 * index, 4), shifts[index]
+            in_a, in_b, in_c, in_d = of_a[row], of_b[row], of_c[row], of_d[row]
+            add_to(to_a, shift + width * in_a, vector)
+            add_to(to_b, shift + width * in_b, vector)
+            add_to(to_c, shift + width * in_c, vector)
+            add_to(to_d, shift + width * in_d, vector)
+    for feature in features[fours:]:
+        column, own = bins[feature], out[starts[feature] :]
+        for index in range(count):
+            add_to(own, shifts[index] + width * column[rows[index]], load(sums, 4 * index, 4))
+
+
 @kernel
 def accumulate(
-    layout: Layout, sample: Sample, rows: Array, features: Array, vectors: Vectors, histogram: Array
+    layout: Layout, sample: Sample, order: Array, spans: Array, features: Array, vectors: Vectors, out: Array
 ) -> None:
-    """Add these rows to these features' bins."""
-    bins, starts, width, fours = sample.bins, layout.starts, layout.lanes, len(features) // 4 * 4
-    sums, lanes = vectors
-    for start in range(0, len(rows), CHUNK):
-        chunk = rows[start : start + CHUNK]
-        make_vectors(layout, sample, chunk, vectors)
-        for at in range(0, fours, 4):
-            a, b, c, d = features[at], features[at + 1], features[at + 2], features[at + 3]
-            of_a, of_b, of_c, of_d = bins[a], bins[b], bins[c], bins[d]
-            to_a, to_b = histogram[starts[a] :], histogram[starts[b] :]
-            to_c, to_d = histogram[starts[c] :], histogram[starts[d] :]
-            for index in range(len(chunk)):
-                row, vector, lane = chunk[index], load(sums, 4 * index, 4), lanes[index]
-                in_a, in_b, in_c, in_d = of_a[row], of_b[row], of_c[row], of_d[row]
-                add_to(to_a, lane + width * in_a, vector)
-                add_to(to_b, lane + width * in_b, vector)
-                add_to(to_c, lane + width * in_c, vector)
-                add_to(to_d, lane + width * in_d, vector)
-        for feature in features[fours:]:
-            column, own = bins[feature], histogram[starts[feature] :]
-            for index in range(len(chunk)):
-                add_to(own, lanes[index] + width * column[chunk[index]], load(sums, 4 * index, 4))
+    """Add each span of `order` to these features' bins, in histograms that lie end to end.
+
+    Small spans share a chunk, since each one's rows are scattered over the whole of every column.
+    """
+    node, done, chunk = 0, 0, len(vectors.rows)
+    while node < len(spans):
+        count = 0
+        while node < len(spans) and count < chunk:
+            rows = order[spans[node, 0] + done : spans[node, 1]][: chunk - count]
+            make_vectors(layout, sample, rows, vectors, np.int64(count), node * layout.starts[-1])
+            count, done = count + len(rows), done + len(rows)
+            if spans[node, 0] + done == spans[node, 1]:
+                node, done = node + 1, 0
+        _add_vectors(layout, sample.bins, features, vectors, count, out)
 
 
 @kernel

@@ -1,7 +1,7 @@
 """The best split of one tree node. Weights and gains are in the histogram's scaled units."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
@@ -31,6 +31,7 @@ FEW_ROWS = 256
 _TIE = 1 + 1e-9  # a later split must gain this much more, so that rounding breaks no tie
 _ROUNDING = 1e-13
 _CLASSES_TRIED = 8
+_CHUNK = 2048  # rows
 
 NODE = np.dtype(
     [
@@ -89,7 +90,7 @@ class Search(NamedTuple):
     @staticmethod
     def blank(layout: Layout) -> "Search":
         return Search(
-            Vectors.blank(),
+            Vectors.blank(_CHUNK),
             np.arange(len(layout.starts) - 1),
             *np.zeros((2, BINS + 1), np.uint32),
             np.zeros(BINS),
@@ -156,7 +157,7 @@ def _tally_few(layout: Layout, column: Array, rows: Array, search: Search, own: 
     for index in range(len(rows)):
         code = column[rows[index]]
         add_to(
-            own, search.vectors.lanes[index] + layout.lanes * code, load(search.vectors.sums, 4 * index, 4)
+            own, search.vectors.shifts[index] + layout.lanes * code, load(search.vectors.sums, 4 * index, 4)
         )
         seen[code >> 6] |= np.uint64(1) << np.uint64(code & 63)
     for word in range(4):
@@ -316,15 +317,16 @@ def find_split(
     index: int,
     histogram: Array,
     sample: Sample,
-    rows: Array,
+    order: Array,
+    span: Array,
     search: Search,
 ) -> bool:
     """If a split is allowed, record the best one and add its children, for which there must be room.
 
-    With no `rows`, the histogram is the node's. Otherwise it is blank, is filled from those rows for just
-    the features that are tried, and is left blank.
+    With an empty `span` of `order`, the histogram is the node's. Otherwise it is blank, is filled from those
+    rows for just the features that are tried, and is left blank.
     """
-    node: Any = sapling.nodes[index]
+    node, rows = sapling.nodes[index], order[span[0, 0] : span[0, 1]]
     total, features, occupied = sapling.sums[index], search.features, search.occupied
     is_multiway, weight = MULTIWAY <= layout.criterion <= RATIO, _rows_and_weight(layout, total, 0)[1]
     wanted = 1 if node.is_joint else limits.max_features
@@ -335,7 +337,7 @@ def find_split(
     if is_multiway:
         sapling.candidates[index] = np.nan
     if 0 < len(rows) <= FEW_ROWS:
-        make_vectors(layout, sample, rows, search.vectors)
+        make_vectors(layout, sample, rows, search.vectors, np.int64(0), np.int64(0))
 
     best, best_cut, best_count, drawn = -float(weight), 0, 0, 0
     for place in range(len(features)):
@@ -348,7 +350,7 @@ def find_split(
                 other = at + (draw * (len(features) - at) >> 31)
                 features[at], features[other] = features[other], features[at]
             if len(rows) > FEW_ROWS:
-                accumulate(layout, sample, rows, features[place:drawn], search.vectors, histogram)
+                accumulate(layout, sample, order, span, features[place:drawn], search.vectors, histogram)
         feature = features[place]
         own = histogram[layout.starts[feature] : layout.starts[feature + 1]]
         if 0 < len(rows) <= FEW_ROWS:

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
 from dalgo.numerics.arrays import Array, Floats, Integers, read_only
 from dalgo.numerics.binning import BINS
@@ -17,7 +20,9 @@ FEATURE, TEST, CHILD = range(3)
 NUMERIC_TESTS = 2 * BINS
 
 _TILE = 8192  # rows
-_SWEPT_CATEGORIES = 12
+_SWEPT_NODES = 254  # at the top of a tree; a byte numbers them
+_LEVELS_AT_ONCE = 3
+_SHUFFLED = 32  # bytes, as in a mask
 
 
 def _numeric_masks() -> Array:
@@ -31,7 +36,10 @@ _NUMERIC_MASKS = _numeric_masks()
 
 
 class Trees(NamedTuple):
-    """Each tree's nodes lie together, its root first. Children follow their parent, side by side."""
+    """Each tree's nodes lie together, its root first. Children follow their parent, side by side.
+
+    Applying them needs the order that `tree` gives.
+    """
 
     roots: Integers
     masks: Array  # the categories that go left, a bit for each bin
@@ -115,7 +123,7 @@ class Trees(NamedTuple):
     def _adder(self, bins: Array) -> Callable[[Integers, Floats], None]:
         masks = np.concatenate([_NUMERIC_MASKS, self.masks]) if len(self.masks) else _NUMERIC_MASKS
         links, values = read_only(self.links).view(np.uint32), read_only(self.values)
-        room = *np.empty((3, _TILE), np.uint32), np.empty(_TILE, np.uint8)
+        room = *np.empty((3, _TILE), np.uint32), np.empty((2, _TILE), np.uint8)
         return partial(_add_leaves, links, masks, values, read_only(bins), *room)
 
 
@@ -142,18 +150,31 @@ def _prune(links: Array, gain: Array, cost: float, worth: Array) -> None:
             links[node, CHILD] = child if worth[node] > 0 else 0
 
 
-@inlined
-def _is_small(links: Array) -> bool:
-    if len(links) > 255:
-        return False
-    categories = 0
-    for node in range(len(links)):
-        categories += links[node, TEST] >= NUMERIC_TESTS
-    return categories <= _SWEPT_CATEGORIES
+@intrinsic
+def _look_up_bits(_: Any, masks: Any, test: Any, codes: Any, start: Any, out: Any) -> Any:
+    """`goes_left` for 32 codes from `start`, into `out` from there. LLVM finds a byte shuffle in this."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        vector = ir.VectorType(ir.IntType(8), _SHUFFLED)
+
+        def address(position: int, offset: Any) -> Any:
+            data = context.make_array(signature.args[position])(context, builder, args[position]).data
+            return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
+
+        mask = builder.load(address(0, builder.mul(args[1], args[1].type(4))), align=1)
+        found = builder.load(address(2, args[3]), align=1)
+        places, picked = builder.lshr(found, vector([3] * _SHUFFLED)), vector(ir.Undefined)
+        for lane in map(ir.IntType(32), range(_SHUFFLED)):
+            byte = builder.extract_element(mask, builder.extract_element(places, lane))
+            picked = builder.insert_element(picked, byte, lane)
+        bits = builder.lshr(picked, builder.and_(found, vector([7] * _SHUFFLED)))
+        builder.store(builder.and_(bits, vector([1] * _SHUFFLED)), address(4, args[3]), align=1)
+
+    return types.void(masks, types.intp, codes, types.intp, out), generate
 
 
 @inlined
-def _sweep(links: Array, root: int, masks: Array, bins: Array, start: int, at: Array) -> None:
+def _sweep(links: Array, root: int, masks: Array, bins: Array, start: int, at: Array, sides: Array) -> None:
     """Each split in turn moves its rows on. It looks at all of them, but a whole vector at a time."""
     at[:] = 0
     for node in range(len(links)):
@@ -162,9 +183,13 @@ def _sweep(links: Array, root: int, masks: Array, bins: Array, start: int, at: A
         column, test = bins[links[node, FEATURE], start : start + len(at)], links[node, TEST]
         here, left = np.uint8(node), np.uint8(links[node, CHILD] - root)
         if test >= NUMERIC_TESTS:
+            for row in range(0, len(at) - _SHUFFLED + 1, _SHUFFLED):
+                _look_up_bits(masks, test, column, row, sides)
+            for row in range(len(at) - len(at) % _SHUFFLED, len(at)):
+                sides[row] = goes_left(masks, test, column[row])
             for row in range(len(at)):
-                step = np.uint8(left - here + 1 - goes_left(masks, test, column[row]))
-                at[row] += step * np.uint8(at[row] == here)
+                child = np.uint8(left + 1 - sides[row])
+                at[row] = child if at[row] == here else at[row]
             continue
         # Taking 1 away wraps the nulls' bin round to the far right.
         shift, last = np.uint8(test & 1), np.uint8(test // 2 - (test & 1))
@@ -175,20 +200,24 @@ def _sweep(links: Array, root: int, masks: Array, bins: Array, start: int, at: A
 
 @inlined
 def _descend(
-    links: Array, root: int, masks: Array, bins: Array, start: int, rows: Array, nodes: Array, leaves: Array
+    links: Array, masks: Array, bins: Array, start: int, rows: Array, nodes: Array, leaves: Array
 ) -> None:
     """All the rows go down a level together, so that no step waits for the one before."""
-    for row in range(len(leaves)):
-        rows[row], nodes[row], leaves[row] = row, root, root
-    count = len(leaves) if links[root, CHILD] else 0
+    count = len(leaves)
+    for row in range(count):
+        rows[row], nodes[row] = row, leaves[row]
     while count:
+        for _ in range(_LEVELS_AT_ONCE):
+            for index in range(count):
+                node = nodes[index]
+                code, child = bins[links[node, FEATURE], np.uint64(start + rows[index])], links[node, CHILD]
+                step = child + 1 - goes_left(masks, links[node, TEST], code) - node
+                nodes[index] = node + step * (child > 0)
         kept = np.uint64(0)
         for index in range(count):
             row, node = rows[index], nodes[index]
-            code = bins[links[node, FEATURE], np.uint64(start + row)]
-            child = np.uint32(links[node, CHILD] + 1 - goes_left(masks, links[node, TEST], code))
-            leaves[row], rows[kept], nodes[kept] = child, row, child
-            kept += np.uint64(links[child, CHILD] > 0)
+            leaves[row], rows[kept], nodes[kept] = node, row, node
+            kept += np.uint64(links[node, CHILD] > 0)
         count = np.int64(kept)  # type: ignore[assignment]
 
 
@@ -209,13 +238,14 @@ def _add_leaves(
     for start in range(0, bins.shape[1], _TILE):
         count = min(_TILE, bins.shape[1] - start)
         for tree in range(len(bounds) - 1):
-            root, own = bounds[tree], links[bounds[tree] : bounds[tree + 1]]
-            if _is_small(own):
-                _sweep(own, root, masks, bins, start, places[:count])
-                for row in range(count):
-                    leaves[row] = root + places[row]
-            else:
-                _descend(links, root, masks, bins, start, rows, nodes, leaves[:count])
+            root = top = bounds[tree]
+            while top < bounds[tree + 1] and links[top, CHILD] < root + _SWEPT_NODES:
+                top += 1
+            _sweep(links[root:top], root, masks, bins, start, places[0, :count], places[1])
+            for row in range(count):
+                leaves[row] = root + places[0, row]
+            if top < bounds[tree + 1]:
+                _descend(links, masks, bins, start, rows, nodes, leaves[:count])
             for output in range(width):
                 line = out[(tree * width + output) % len(out), start : start + count]
                 for row in range(count):

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from dalgo.algorithms.trees.bins import Bins
 from dalgo.learning.dataset import Dataset, Rows
 from dalgo.numerics.arrays import Array, Floats, read_only
 from dalgo.numerics.histograms import Sample
-
-_BLOCK_BYTES = 3 * 2**20
 
 
 @dataclass(frozen=True)
@@ -79,21 +79,27 @@ class Units(NamedTuple):
         return Units(round(mean / unit + 1e-7) * unit, unit)
 
 
-def in_bins(
-    blocks: Iterable[Rows], _: int, bins: Bins, units: Units, class_weights: Floats | None, most_rows: int
-) -> Iterator[Binned]:
-    """Blocks shrink as they are binned, so several are joined."""
+def in_bins(rows: Rows, bins: Bins, units: Units, class_weights: Floats | None) -> Binned:
+    weights = rows.weights
+    if class_weights is None:
+        values = np.where(weights > 0, rows.targets - units.centre, 0.0) / units.unit
+    else:
+        labels = np.maximum(rows.labels, 0)
+        weights, values = weights * class_weights.take(labels), labels.astype(float)
+    return Binned(bins.of(rows.matrix), weights, values, rows.first)
+
+
+def joined_up(blocks: Iterable[Binned], _: int, rows: int) -> Iterator[Binned]:
+    """To about this many rows. Each block brings a node's whole histogram into the processor's cache."""
     waiting: list[Binned] = []
-    for rows in blocks:
-        weights = rows.weights
-        if class_weights is None:
-            values = np.where(weights > 0, rows.targets - units.centre, 0.0) / units.unit
-        else:
-            labels = np.maximum(rows.labels, 0)
-            weights, values = weights * class_weights.take(labels), labels.astype(float)
-        is_full = sum(each.nbytes for each in waiting) >= _BLOCK_BYTES
-        if waiting and (is_full or sum(map(len, waiting)) + len(rows) > most_rows):
+    for block in blocks:
+        if waiting and sum(map(len, waiting)) + len(block) // 2 > rows:
             yield Binned.joined(waiting)
             waiting = []
-        waiting.append(Binned(bins.of(rows.matrix), weights, values, rows.first))
+        waiting.append(block)
     yield Binned.joined(waiting)
+
+
+def recycled(shape: tuple[int, ...], dtype: type = np.float64) -> Array:
+    """An array from Arrow's allocator, which keeps freed pages for the next round and so spares their faults."""
+    return np.ndarray(shape, dtype, pa.allocate_buffer(prod(shape) * np.dtype(dtype).itemsize))

@@ -22,7 +22,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from dalgo.algorithms.trees.blocks import Binned
+from dalgo.algorithms.trees.blocks import Binned, recycled
 from dalgo.algorithms.trees.grove import Grove
 from dalgo.algorithms.trees.rule import Rule
 from dalgo.algorithms.trees.settings import IMPORTANCES, BinaryTreeModel, MaxLeafNodes, MinSamplesLeaf
@@ -74,23 +74,22 @@ class _Update:
 
     def __call__(self, block: Binned, before: Any, trees: Trees | None, key: int) -> tuple[_State, Floats]:
         """The summary is the loss and the weight of the rows to grow on, and of those kept back."""
-        if trees is None:
-            scores = np.repeat(self.start[:, None], len(block), axis=1)
-        else:
-            scores = trees.add_to(before[0].copy(), block.bins)
+        scores, gradients, *bends = recycled((3 if self.has_classes else 2, len(self.start), len(block)))
+        scores[:] = self.start[:, None] if trees is None else before.scores
+        if trees is not None:
+            trees.add_to(scores, block.bins)
         weights, sums = block.weights, np.zeros((2, 2))
         if self.validation_share:
             kept_back = resampled(weights, self.validation_key, block.first, self.validation_share, False)
             weights, sums[1] = weights - kept_back, (self._loss(block, scores, kept_back)[0], kept_back.sum())
-        loss, gradients = self._loss(block, scores, weights)
-        sums[0] = loss, weights.sum()
+        sums[0, 0], gradients[:] = self._loss(block, scores, weights)
+        sums[0, 1] = weights.sum()
         if self.subsample < 1:
-            is_drawn = resampled(np.ones(len(block)), key, block.first, self.subsample, False)
-            weights, gradients = weights * is_drawn, gradients * is_drawn
-        bends = (
-            curvatures(gradients, weights, np.empty_like(gradients)) if self.has_classes else weights[None]
-        )
-        return _State(scores, gradients, bends), sums
+            weights = resampled(weights, key, block.first, self.subsample, False)
+            gradients *= weights > 0
+        return _State(
+            scores, gradients, curvatures(gradients, weights, *bends) if bends else weights[None]
+        ), sums
 
     def _loss(self, block: Binned, scores: Floats, weights: Floats) -> tuple[float, Floats]:
         if self.has_classes:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dalgo.algorithms.trees.blocks import Binned, Sampler
+from dalgo.algorithms.trees.blocks import Binned, Sampler, recycled
 from dalgo.algorithms.trees.rule import Rule
 from dalgo.engine.exchange import BUCKETS, Bucketed, Exchange
 from dalgo.engine.partitions import Partitions, unique_name
@@ -24,12 +24,13 @@ from dalgo.numerics.histograms import Sample, Vectors
 from dalgo.numerics.splits import Sapling, Search
 from dalgo.numerics.trees import Trees
 
-PASS_BYTES = 8 * 2**20  # of histograms from one task
+PASS_BYTES = 16 * 2**20  # of histograms from one task
 #: What growing a tree on rows at hand adds to a task.
 GROWING_BYTES = 64 * 2**20
 
 _KEPT_BYTES = 32 * 2**20  # of histograms here, for subtraction
 _TREES_AT_ONCE = 8
+_CHUNK = 8192  # rows
 _LEVELS_BY_PASSES = 3  # so few are not worth moving the rows for
 _BRANCHES_AT_ONCE = 32
 
@@ -207,7 +208,8 @@ def _sorted(pair: Paired, sampler: Sampler, wanted: _Wanted, tokens: set[str]) -
 def _histograms(
     pairs: Iterable[Paired], _: int, sampler: Sampler, rule: Rule, wanted: list[_Wanted], tokens: set[str]
 ) -> list[Integers]:
-    histograms, vectors = rule.layout.blank(sum(len(each.which) for each in wanted)), Vectors.blank()
+    histograms = recycled((sum(len(each.which) for each in wanted), int(rule.layout.starts[-1])), np.int64)
+    histograms[:], vectors = 0, Vectors.blank(_CHUNK)
     for pair in until_stopped(pairs):
         first = 0
         for each in wanted:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from dalgo.algorithms.trees.bins import Bins
-from dalgo.algorithms.trees.blocks import Binned, Sampler, Units, in_bins
+from dalgo.algorithms.trees.blocks import Binned, Sampler, Units, in_bins, joined_up
 from dalgo.algorithms.trees.passes import GROWING_BYTES, PASS_BYTES, Passes
 from dalgo.algorithms.trees.rule import Rule
 from dalgo.engine import sizing
@@ -32,7 +32,9 @@ from dalgo.numerics.trees import Trees
 #: Binned bytes up to which one core here is quicker than passes on several.
 FEW_BYTES = 8 * 2**20
 
-_LARGEST_HISTOGRAM = 8 * PASS_BYTES
+_LARGEST_HISTOGRAM = 4 * PASS_BYTES
+_BLOCK_ROWS = 2**16
+_FEWEST_BLOCKS = 4
 _FOREST_TASKS = 16
 _BYTES_TO_GROW_A_ROW = 48
 
@@ -126,11 +128,20 @@ def training_rows(
         data = stack.enter_context(data.cached())
         bins = Bins.learn(data, max_bins, generator)
         weights = np.array([data.weight]) if class_weights is None else data.class_totals * class_weights
-        blocks = data.blocks.map_streams(
-            in_bins, bins, Units.of(data), class_weights, sizing.rows_for_outputs(2 * len(weights))
-        )
+        largest = min(sizing.WHOLE_BYTES // (len(bins.sizes) + 16), sizing.rows_for_outputs(2 * len(weights)))
+        rows = min(_BLOCK_ROWS, largest, data.rows // _FEWEST_BLOCKS + 1)
+        blocks = data.blocks.map(in_bins, bins, Units.of(data), class_weights).map_streams(joined_up, rows)
         data.ledger.passes += 1
-        yield TrainingRows(data, bins, weights, stack.enter_context(blocks.cache("bin")), stack)
+        with ExitStack() as first:
+            blocks = first.enter_context(blocks.cache("bin"))
+            runs = sizing.runs(blocks.lengths or (), rows)
+            if blocks.nbytes > FEW_BYTES and 2 * len(runs) <= len(blocks):
+                data.ledger.passes += 1
+                joined = Partitions.concatenate([blocks[run.start : run.stop].as_one() for run in runs])
+                blocks = stack.enter_context(joined.map_streams(joined_up, rows).cache("join blocks"))
+            else:
+                stack.push(first.pop_all())
+        yield TrainingRows(data, bins, weights, blocks, stack)
 
 
 def _grow_share(
