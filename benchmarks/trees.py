@@ -173,12 +173,17 @@ def spark_tree(path):
 def _models(name, rival, rival_name, extra=(), **params):
     """Ours and the rival's, with the same parameters but for the rival's `extra`."""
     title = "LightGBM" if rival is lightgbm else "scikit-learn"
-    return {"dalgo": partial(ours, name, **params), title: partial(rival, rival_name, **params, **dict(extra))}
+    return {
+        "dalgo": partial(ours, name, **params),
+        title: partial(rival, rival_name, **params, **dict(extra)),
+    }
 
 
 def _work(title, data, models, how=fitting, quality=(accuracy, "test accuracy"), **options):
     contenders = {name: partial(how, make) for name, make in models.items()}
-    return Workload(title, WithTest(data) if isinstance(data, Points) else data, contenders, *quality, **options)
+    return Workload(
+        title, WithTest(data) if isinstance(data, Points) else data, contenders, *quality, **options
+    )
 
 
 def _boosting(kind="Classifier", **params):
@@ -215,12 +220,19 @@ WORKLOADS = {
     "forest-defaults": _work("Forest, defaults; 30k x 16", MODEST, _forest()),
     "boosting-small": _work("Boosting; 2,000 x 8", SMALL, _boosting(), repeats=11),
     "boosting-flights": _work(
-        "Boosting of flight delays, with text; 262k x 8", flights, _boosting("Regressor"), quality=(r_squared, "test R²")
+        "Boosting of flight delays, with text; 262k x 8",
+        flights,
+        _boosting("Regressor"),
+        quality=(r_squared, "test R²"),
     ),
     "boosting-narrow": _work("Boosting, 10 trees; 10M x 4", NARROW, _boosting(n_estimators=10)),
-    "boosting-wide": _work("Boosting, 10 trees; 200k x 500 float32", WIDE, _boosting(n_estimators=10), once=("LightGBM",)),
+    "boosting-wide": _work(
+        "Boosting, 10 trees; 200k x 500 float32", WIDE, _boosting(n_estimators=10), once=("LightGBM",)
+    ),
     "boosting-10": _work(
-        "Boosting, 10 classes, 10 rounds; 250k x 32", Points(250_000, 32, classes=10), _boosting(n_estimators=10)
+        "Boosting, 10 classes, 10 rounds; 250k x 32",
+        Points(250_000, 32, classes=10),
+        _boosting(n_estimators=10),
     ),
     "predict-tree": _prediction("a tree of depth 10", TREE),
     "predict-forest": _prediction("10 trees of depth 10", FOREST),

@@ -60,7 +60,7 @@ def split_by_histogram(
 
 
 class Grower:
-    """Room in which to grow one tree after another, on at most `rows` rows and in at most `nbytes` of nodes."""
+    """Room to grow one tree after another, on at most `rows` rows and with at most `nbytes` of nodes."""
 
     def __init__(self, layout: Layout, limits: Limits, rows: int, nbytes: int) -> None:
         leaves = min(rows // limits.min_leaf + 1, 2 * limits.max_leaves or rows + 1)
@@ -212,7 +212,7 @@ def _grow(
         if leaves == limits.max_leaves:
             return True
 
-        first = stop = np.int64(node.child)
+        first = stop = node.child
         small = first + (nodes[first + 1].rows < nodes[first].rows)
         large = nodes[2 * first + 1 - small]
         if large.may_split or nodes[small].may_split:

@@ -1,6 +1,6 @@
 """Sums over a tree node's rows for each bin of each feature, and the sorting of rows into nodes.
 
-Sums are whole numbers: each row's share is multiplied by a power of two and rounded. Their order then
+Sums are whole numbers: each row's share is multiplied by a power of two and cut off. Their order then
 cannot matter and subtracting them is exact, so every route to a tree gives the same bits.
 
 A bin has groups of four lanes, and a row adds one vector to one group. For classes, a group is a count
@@ -53,9 +53,9 @@ class Vectors(NamedTuple):
 
     @staticmethod
     def blank(chunk: int) -> "Vectors":
-        return Vectors(
-            np.empty(chunk, np.uint32), aligned_zeros((chunk, 4), np.int64), np.empty(chunk, np.uint32)
-        )
+        sums = aligned_zeros((chunk, 4), np.int64)
+        sums[:, 0] = 1
+        return Vectors(np.empty(chunk, np.uint32), sums, np.empty(chunk, np.uint32))
 
 
 @intrinsic
@@ -81,21 +81,22 @@ def make_vectors(
     layout: Layout, sample: Sample, rows: Array, vectors: Vectors, first: int, shift: int
 ) -> None:
     own, sums, shifts = vectors.rows[first:], vectors.sums[first:], vectors.shifts[first:]
+    weights, values, scale = sample.weights, sample.values, layout.scale
     for index in range(len(rows)):
-        own[index] = row = rows[index]
-        weight, value = sample.weights[row] * layout.scale, sample.values[row]
-        sums[index, 0], sums[index, 2], sums[index, 3] = 1, 0, 0
-        if layout.criterion < SQUARED:
-            label = np.uint32(value)
-            sums[index, 1], shifts[index] = 0, shift + label // 3 * 4
-            sums[index, 1 + label % 3] = np.int64(np.rint(weight))
-            continue
-        sums[index, 1], shifts[index] = np.int64(np.rint(weight)), shift
-        if layout.criterion == NEWTON:
-            sums[index, 2] = np.int64(np.rint(value * layout.scale))
-        else:
-            sums[index, 2] = np.int64(np.rint(weight * value))
-            sums[index, 3] = np.int64(np.rint(weight * value * value))
+        own[index], shifts[index] = rows[index], shift
+    if layout.criterion == NEWTON:
+        for index in range(len(rows)):
+            sums[index, 1], sums[index, 2] = weights[rows[index]] * scale, values[rows[index]] * scale
+    elif layout.criterion == SQUARED:
+        for index in range(len(rows)):
+            weight, value = weights[rows[index]] * scale, values[rows[index]]
+            sums[index, 1], sums[index, 2], sums[index, 3] = weight, weight * value, weight * value * value
+    else:
+        for index in range(len(rows)):
+            label = np.uint32(values[rows[index]])
+            sums[index, 1] = sums[index, 2] = sums[index, 3] = 0
+            sums[index, np.uint32(1 + label % 3)] = weights[rows[index]] * scale
+            shifts[index] += label // 3 * 4
 
 
 @inlined
@@ -135,7 +136,7 @@ def accumulate(
         count = 0
         while node < len(spans) and count < chunk:
             rows = order[spans[node, 0] + done : spans[node, 1]][: chunk - count]
-            make_vectors(layout, sample, rows, vectors, np.int64(count), node * layout.starts[-1])
+            make_vectors(layout, sample, rows, vectors, count, node * layout.starts[-1])
             count, done = count + len(rows), done + len(rows)
             if spans[node, 0] + done == spans[node, 1]:
                 node, done = node + 1, 0

@@ -92,7 +92,8 @@ class Search(NamedTuple):
         return Search(
             Vectors.blank(_CHUNK),
             np.arange(len(layout.starts) - 1),
-            *np.zeros((2, BINS + 1), np.uint32),
+            np.zeros(BINS + 1, np.uint32),
+            np.zeros(BINS + 1, np.uint32),
             np.zeros(BINS),
             np.zeros(4, np.uint64),
             np.zeros(layout.lanes, np.int64),
@@ -268,7 +269,7 @@ def _sum_bins(layout: Layout, own: Array, bins: Array, out: Array) -> None:
 @inlined
 def _is_more_than_rounding(layout: Layout, total: Array, left: Array) -> bool:
     """Whether the sides' means differ; or the targets do, since a later split may then gain."""
-    rows, mean = total[0], total[2] / total[1]
+    rows, mean = 2 * total[0], total[2] / total[1]
     if abs(left[2] - mean * left[1]) > rows * (1 + abs(mean)) + _ROUNDING * abs(total[2]):
         return True
     spread = total[3] - mean * total[2]
@@ -337,7 +338,7 @@ def find_split(
     if is_multiway:
         sapling.candidates[index] = np.nan
     if 0 < len(rows) <= FEW_ROWS:
-        make_vectors(layout, sample, rows, search.vectors, np.int64(0), np.int64(0))
+        make_vectors(layout, sample, rows, search.vectors, 0, 0)
 
     best, best_cut, best_count, drawn = -float(weight), 0, 0, 0
     for place in range(len(features)):

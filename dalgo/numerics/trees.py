@@ -85,7 +85,8 @@ class Trees(NamedTuple):
         has_mask = np.flatnonzero(tests >= NUMERIC_TESTS)
         masks = self.masks[tests[has_mask] - NUMERIC_TESTS]
         tests[has_mask] = NUMERIC_TESTS + np.arange(len(has_mask))
-        tree = Trees(np.zeros(1, np.int64), masks, links, *(each.take(order, axis=0) for each in self[3:]))
+        facts: list[Array] = [each.take(order, axis=0) for each in self[3:]]
+        tree = Trees(np.zeros(1, np.int64), masks, links, *facts)
         tree.gain[links[:, CHILD] == 0] = 0.0
         return tree
 
@@ -145,9 +146,13 @@ def _by_level(links: Array, root: int, order: Array, out: Array) -> int:
 @kernel
 def _prune(links: Array, gain: Array, cost: float, worth: Array) -> None:
     for node in range(len(links) - 1, -1, -1):
-        if child := links[node, CHILD]:
-            worth[node] = max(gain[node] - cost + worth[child] + worth[child + 1], 0.0)
-            links[node, CHILD] = child if worth[node] > 0 else 0
+        child = links[node, CHILD]
+        if child:
+            net = gain[node] - cost + worth[child] + worth[child + 1]
+            if net > 0:
+                worth[node] = net
+            else:
+                links[node, CHILD] = 0
 
 
 @intrinsic

@@ -16,7 +16,7 @@ from dalgo.algorithms.trees import bins, passes, settings, training
 from dalgo.engine import sizing, store
 from dalgo.engine.session import Observer
 from dalgo.numerics.binning import BINS, bin_columns
-from tests.helpers import assert_same, oracle
+from tests.helpers import assert_same, oracle, write_files
 
 TENNIS = pd.DataFrame(
     map(
@@ -147,7 +147,8 @@ def test_a_stump_is_the_best_of_all_splits(seed, is_text, has_classes):
     sets = [set(each) for size in range(1, 6) for each in combinations(range(6), size)]
     sides = sets if is_text else [set(range(first, stop)) for first in (0, 1) for stop in range(7)]
     least = min(
-        pd.Series(target).groupby(np.isin(codes, list(side))).transform("var", ddof=0).mean() for side in sides
+        pd.Series(target).groupby(np.isin(codes, list(side))).transform("var", ddof=0).mean()
+        for side in sides
     )
     tree = dalgo.DecisionTreeClassifier if has_classes else dalgo.DecisionTreeRegressor
     model = tree(max_depth=1).fit(column.to_frame("x"), target)
@@ -162,13 +163,15 @@ def test_a_split_that_gains_only_later_is_made():
 
 @pytest.mark.parametrize("model", [dalgo.DecisionTreeClassifier(max_leaf_nodes=150), dalgo.ID3(max_depth=3)])
 def test_rules_are_sql_that_selects_each_leafs_rows(model):
-    frame = mixed()
-    frame["predicted"] = np.asarray(model.fit(frame, "label", features=MIXED).predict(frame))
+    frame = mixed().assign(
+        flag=lambda rows: (rows.amount.round() % 3 == 0).astype("boolean").mask(rows.x > 1)
+    )
+    frame["predicted"] = np.asarray(model.fit(frame, "label", features=[*MIXED, "flag"]).predict(frame))
     database, rules = oracle(), model.table("rules").to_pandas()
     database.execute("CREATE TABLE t AS FROM frame")
     for rule in rules.itertuples():
         found = database.sql(f"SELECT count(*), min(predicted), max(predicted) FROM t WHERE {rule.rule}")
-        assert found.fetchone() == (rule.weight, rule.prediction, rule.prediction)
+        assert found.fetchall() == [(rule.weight, rule.prediction, rule.prediction)]
     assert rules.weight.sum() == len(frame)
 
 
@@ -181,7 +184,9 @@ def test_what_training_never_saw_follows_the_heavier_side():
             assert list(model.fit(frame[["text"]], labels).predict(new)) == ["b", "b"]
 
 
-@given(st.lists(st.floats(-1e140, 1e140), max_size=254, unique=True), st.lists(st.floats(allow_infinity=False)))
+@given(
+    st.lists(st.floats(-1e140, 1e140), max_size=254, unique=True), st.lists(st.floats(allow_infinity=False))
+)
 def test_binning_is_a_sorted_search(edges, others):
     padded = np.full((1, BINS), np.inf)
     padded[0, : len(edges)] = sorted(edges)
@@ -253,22 +258,25 @@ def test_branches_grown_on_a_cluster_have_the_same_bits(by_passes, on_cluster):
         assert_same(dalgo.DecisionTreeRegressor().fit(mixed(600), "amount", features=MIXED), here, 0)
 
 
-def test_boosting_survives_a_killed_worker(by_passes, cluster):
+def test_boosting_survives_a_killed_worker(by_passes, cluster, tmp_path):
     class Killer(Observer):
         updates = 0
 
         def watch_pass(self, label, tasks):
             self.updates += label == "update"
             if self.updates == 3 and label == "update":
-                holders = [worker for worker, keys in session.client.has_what().items() if "update" in str(keys)]
+                holders = [
+                    worker for worker, keys in session.client.has_what().items() if "update" in str(keys)
+                ]
                 os.kill(session.client.run(os.getpid)[holders[0]], signal.SIGKILL)
             return super().watch_pass(label, tasks)
 
     by_passes()
     model, killer = dalgo.GradientBoostingRegressor(4, max_leaf_nodes=3), Killer()
-    expected = model.with_params({}).fit(mixed(600), "amount", features=MIXED)
+    table = dalgo.read(write_files(tmp_path, mixed(600), [200, 400]))
+    expected = model.with_params({}).fit(table, "amount", features=MIXED)
     with dalgo.session(scheduler=cluster.scheduler_address, observer=killer) as session:
-        assert_same(model.fit(mixed(600), "amount", features=MIXED), expected, 0)
+        assert_same(model.fit(table, "amount", features=MIXED), expected, 0)
         session.client.wait_for_workers(2, 60)
     assert killer.updates == 5
 
@@ -282,5 +290,8 @@ def test_what_cannot_fit_is_refused(monkeypatch):
         dalgo.DecisionTreeClassifier().fit(wide, np.arange(900))
     monkeypatch.setattr(settings, "_MODELS_IN_THE_LIMIT", 10**5)
     for model in (dalgo.DecisionTreeClassifier(), dalgo.RandomForestClassifier(max_depth=3)):
-        with dalgo.session(memory_limit="1GB"), pytest.raises(dalgo.DataError, match="more than .*`max_depth`"):
+        with (
+            dalgo.session(memory_limit="1GB"),
+            pytest.raises(dalgo.DataError, match="more than .*`max_depth`"),
+        ):
             model.fit(points, labels)

@@ -39,6 +39,7 @@ from dalgo.algorithms.trees.blocks import Binned
 from dalgo.algorithms.trees.grove import Grove, feature_names
 from dalgo.algorithms.trees.single import SingleTree
 from dalgo.algorithms.trees.training import TrainingRows
+from dalgo.engine import sizing
 from dalgo.engine.carried import Carried
 from dalgo.errors import DataError, counted
 from dalgo.learning.class_metrics import CLASSIFICATION_METRICS, CLASSIFICATION_TABLES
@@ -122,8 +123,12 @@ def _reweighted(pair: tuple[RawBlock, Any], change: _Change) -> RawBlock:
 
 
 def _judge(raw: RawBlock, state: Any, change: _Change, member: Estimator) -> tuple[Any, Floats]:
-    rows = as_rows(raw, member._encoding)
-    return change.judged(rows.weights, state, choices_of(member, rows.matrix) != rows.labels)
+    rows, most = as_rows(raw, member._encoding), sizing.rows_for_outputs(member._encoding.class_count)
+    pieces = np.array_split(np.arange(len(rows)), len(rows) // most + 1)
+    choices = [
+        choices_of(member, rows.matrix.take(each) if len(pieces) > 1 else rows.matrix) for each in pieces
+    ]
+    return change.judged(rows.weights, state, np.concatenate(choices) != rows.labels)
 
 
 class AdaBoostClassifier(Copies, Classifier):
@@ -146,7 +151,7 @@ class AdaBoostClassifier(Copies, Classifier):
         "training_error_bound": "What that error cannot exceed.",
     }
     tables: ClassVar[Mapping[str, str]] = {
-        "rounds": "Each `round`'s weighted `error`, its member's `weight` in the vote, and the `bound` so far.",
+        "rounds": "Each `round`'s weighted `error`, its `weight` in the vote, and the `bound` so far.",
         **CLASSIFICATION_TABLES,
     }
 
@@ -193,7 +198,7 @@ class AdaBoostClassifier(Copies, Classifier):
     def _boost(self, one_round: _Round, weight: float) -> tuple[list[Any], tuple[str, ...]]:
         """The members, and why they are fewer than were asked for."""
         generator, classes = self._generator("rounds"), len(self._classes)
-        members, says, errors, change, cause = [], list[float](), [], _Change(), ""
+        members, says, errors, change, cause = list[Any](), list[float](), [], _Change(), ""
         while len(members) < self.n_estimators and not cause:
             member, (wrong, right, mistakes) = one_round(change, draw_key(generator))
             if wrong >= right * (classes - 1) * (1 - 1e-9):
@@ -212,7 +217,7 @@ class AdaBoostClassifier(Copies, Classifier):
             errors.append(wrong / (wrong + right))
         if not members:
             raise DataError(
-                f"{self._learner.algorithm()} does no better than chance on these rows, so it cannot be boosted",
+                f"{self._learner.algorithm()} does no better than chance here, so it cannot be boosted",
                 about=("params", "estimator"),
             )
         self.estimator_weights_: Floats = np.array(says)

@@ -4,13 +4,16 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from dalgo.algorithms.trees.grove import Grove
 from dalgo.algorithms.trees.single import SingleTree
 from dalgo.errors import DataError, counted
 from dalgo.learning.classifier import Classifier, predicted
+from dalgo.learning.columns import Columns
 from dalgo.learning.dataset import Dataset, Rows
 from dalgo.learning.estimator import Estimator
+from dalgo.learning.options import FitOptions
 from dalgo.learning.regressor import Regressor
 from dalgo.numerics.arrays import Floats, Integers
 from dalgo.numerics.matrix import Matrix
@@ -23,6 +26,13 @@ def fit_member(name: str, learner: Estimator, data: Dataset, seed: int | None) -
         return learner.fitted_on(data, random_state=(learner.random_state or 0) + (seed or 0))
     except DataError as error:
         raise DataError(f"in {name}: {error.message}") from None
+
+
+def plan_members(learners: Iterable[Estimator], columns: Columns, schema: pa.Schema) -> None:
+    """Find the mistakes that a schema shows in the learners' own parameters."""
+    features = None if columns.sparse_width else list(columns.features)
+    for each in learners:
+        each.outline(schema, FitOptions(features=features, target=columns.target, weight=columns.weight))
 
 
 def has_probabilities(model: Estimator) -> bool:
@@ -98,6 +108,10 @@ class Copies(Estimator, _Held):
     @property
     def _learner(self) -> Estimator:
         raise NotImplementedError
+
+    def _plan(self, schema: pa.Schema, options: FitOptions) -> None:
+        super()._plan(schema, options)
+        plan_members([self._learner], self._columns, schema)
 
     @property
     def estimators_(self) -> list[Estimator]:

@@ -2,12 +2,14 @@
 
 from typing import Annotated
 
+import pyarrow as pa
 from pydantic import Field
 
-from dalgo.algorithms.ensembles.members import fit_member
+from dalgo.algorithms.ensembles.members import fit_member, plan_members
 from dalgo.algorithms.nesting import Learners, shared_traits
 from dalgo.learning.dataset import Dataset
 from dalgo.learning.estimator import Estimator, Traits
+from dalgo.learning.options import FitOptions
 
 Panelists = Annotated[Learners, Field(description="The learners, each of which may have a `name`.")]
 
@@ -34,6 +36,10 @@ class Panel(Estimator, _Fitted):
     @property
     def _names(self) -> list[str]:
         return [name for name, _ in self.estimators]
+
+    def _plan(self, schema: pa.Schema, options: FitOptions) -> None:
+        super()._plan(schema, options)
+        plan_members((each for _, each in self.estimators), self._columns, schema)
 
     def _fit_each(self, data: Dataset) -> list[Estimator]:
         return [fit_member(name, each, data, self.random_state) for name, each in self.estimators]

@@ -43,8 +43,8 @@ MOST_INPUTS = 10_000
 _FinalLearner = Annotated[Learner, Field(description="The learner that blends the others' predictions.")]
 
 _TABLES = {
-    "members": "Each base learner's `name` and `algorithm`; its out-of-fold `score`, the accuracy or R squared; "
-    "and its `weight` in a linear final learner, which for more than two classes is the mean over them."
+    "members": "Each base learner's `name` and `algorithm`; its out-of-fold `score`, the accuracy or R "
+    "squared; and its `weight` in a linear final learner, which for more than two classes is their mean."
 }
 
 
@@ -93,7 +93,9 @@ class _Stacking(Panel):
     def _input_names(self, data: Dataset) -> list[str]:
         names = self._names
         if self._width(data) > 1:
-            names = [f"{name}[{label}]" for name in names for label in data.encoding.classes.to_pylist()]
+            names = [
+                f"{name}[{label}]" for name in names for label in pa.array(data.encoding.classes).to_pylist()
+            ]
         return names + (data.encoding.terms(data.columns) if self.passthrough else [])
 
     def _final_inputs(self, matrix: Matrix) -> Matrix:

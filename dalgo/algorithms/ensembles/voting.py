@@ -44,8 +44,8 @@ class _Voting(Panel):
     def traits(self) -> Traits:
         if self.weights is not None and (len(self.weights) != len(self.estimators) or not any(self.weights)):
             raise UsageError(
-                f"expected {counted(len(self.estimators), 'weight')} that are not all 0, one for each learner, "
-                f"found {self.weights}",
+                f"expected {counted(len(self.estimators), 'weight')} that are not all 0, "
+                f"one for each learner, found {self.weights}",
                 about=("params", "weights"),
             )
         return super().traits

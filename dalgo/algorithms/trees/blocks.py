@@ -101,5 +101,5 @@ def joined_up(blocks: Iterable[Binned], _: int, rows: int) -> Iterator[Binned]:
 
 
 def recycled(shape: tuple[int, ...], dtype: type = np.float64) -> Array:
-    """An array from Arrow's allocator, which keeps freed pages for the next round and so spares their faults."""
+    """From Arrow's allocator, which keeps freed pages for the next round and so spares their faults."""
     return np.ndarray(shape, dtype, pa.allocate_buffer(prod(shape) * np.dtype(dtype).itemsize))

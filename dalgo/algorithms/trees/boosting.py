@@ -9,7 +9,7 @@ least 20 rows.
 Guarantee: none; the `rounds` table shows the loss falling. With `n_iter_no_change`, some of the training
 rows are kept back, and the model ends at the round that did best on them.
 
-Cost: 2 passes to read and profile the data, 2 or 3 to bin it, and 1 or 2 to measure. Beyond 8 MiB of binned
+Cost: 2 passes to read and profile the data, 2 to 4 to bin it, and 1 or 2 to measure. Beyond 8 MiB of binned
 rows, a round takes a pass to update the scores and about one for each level of its trees, however many
 rounds came before. A row takes a byte for each feature, 16 more, and up to 52 for each tree of a round.
 """
@@ -146,7 +146,7 @@ class _GradientBoosting(BinaryTreeModel):
             sums = rows.advance(update, None, draw_key(generator))
             if share and not sums[:, 1].all():
                 raise DataError(
-                    f"{counted(data.rows, 'row')} are too few to keep {share:g} of them back for early stopping",
+                    f"{counted(data.rows, 'row')} are too few to keep {share:g} back for early stopping",
                     about=("params", "n_iter_no_change"),
                 )
             rounds, best, nbytes = list[Trees](), 0, 0
@@ -159,10 +159,10 @@ class _GradientBoosting(BinaryTreeModel):
                 rule.require_room(nbytes := nbytes + rounds[-1].nbytes)
                 sums = rows.advance(update, rounds[-1], draw_key(generator))
                 losses.append(sums[:, 0] / np.where(sums[:, 1] > 0, sums[:, 1], 1.0))
-                if not has_classes and losses[-1][0] > 1e100:
+                if not has_classes and losses[-1][0] > 1e12 * losses[0][0]:
                     raise DataError(
-                        f"the squared error grows without bound at a `learning_rate` of {self.learning_rate:g}; "
-                        "keep it below 2",
+                        "the squared error grows without bound at a `learning_rate` of "
+                        f"{self.learning_rate:g}; keep it below 2",
                         about=("params", "learning_rate"),
                     )
                 if not share or not best or losses[-1][1] < losses[best][1] - tol:
@@ -205,8 +205,8 @@ class _GradientBoosting(BinaryTreeModel):
                 else "`n_estimators` was reached"
             )
             notes += (
-                f"Round {kept} of {run} had the best loss on the {self.validation_fraction:.0%} of the training "
-                f"rows kept back; {ending}.",
+                f"Round {kept} of {run} had the best loss on the {self.validation_fraction:.0%} of the "
+                f"training rows kept back; {ending}.",
             )
         if not has_improved:
             notes += ("The training loss ended above a constant's; lower `learning_rate`.",)

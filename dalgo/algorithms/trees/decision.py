@@ -7,8 +7,8 @@ set of categories, with nulls on whichever side gains more. The tree is fitted o
 Guarantee: none for the tree as a whole. Each split is the best that the bins allow, but that with more
 than two classes, sets of categories are searched in the order of each of the 8 commonest classes' shares.
 
-Cost: 2 passes to read and profile the data, 2 or 3 to bin it, and 1 or 2 to measure. Binned rows take a
-byte for each feature, and 16 more. Beyond 8 MiB of them, a pass serves a level of up to 8 MiB of
+Cost: 2 passes to read and profile the data, 2 to 4 to bin it, and 1 or 2 to measure. Binned rows take a
+byte for each feature, and 16 more. Beyond 8 MiB of them, a pass serves a level of up to 16 MiB of
 histograms; once nodes are small, 2 more gather each one's rows in a task, which grows its whole branch.
 """
 

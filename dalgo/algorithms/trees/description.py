@@ -1,7 +1,7 @@
 """One tree in words. Conditions are SQL, so a rule can be pasted into a `filter`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -29,7 +29,8 @@ class Branch(NamedTuple):
 
 
 class Description:
-    def __init__(self, grove: Grove, columns: Columns, encoding: Encoding) -> None:
+    def __init__(self, grove: Grove, columns: Columns, encoding: Encoding, booleans: Sequence[str]) -> None:
+        self._booleans = booleans
         self.names, self._grove, self._encoding = feature_names(columns), grove, encoding
         self._bins_as_sql = cache(self._as_sql)
 
@@ -72,6 +73,8 @@ class Description:
         if not values:
             return ""
         first, last = (values & -values).bit_length() - 1, values.bit_length() - 1
+        if self.names[feature] in self._booleans and (first or edges[last] < np.inf):
+            return name if first else f"NOT {name}"
         bounds = [f"{name} > {_number(edges[first - 1])}"] if first else []
         bounds += [f"{name} <= {_number(edges[last])}"] if edges[last] < np.inf else []
         return " AND ".join(bounds) or f"{name} IS NOT NULL"
@@ -93,7 +96,7 @@ class Description:
         ]
         if len(listed) < 2:
             return f"{name} {'<>' if negates else '='} {listed[0]}" if listed else f"{name} IS NOT NULL"
-        return f"{name} {'NOT ' * negates}IN ({', '.join(listed)})"
+        return f"{name} {'NOT ' if negates else ''}IN ({', '.join(listed)})"
 
 
 @cache

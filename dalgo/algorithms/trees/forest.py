@@ -8,7 +8,7 @@ averages its trees' class shares or means. Bins, categories and nulls are those 
 Guarantee: in expectation, the forest's squared error is no more than one tree's. The out-of-bag score
 estimates the quality on new rows.
 
-Cost: 2 passes to read and profile the data, 2 or 3 to bin it, 1 for `oob_score`, and 1 or 2 to measure.
+Cost: 2 passes to read and profile the data, 2 to 4 to bin it, 1 for `oob_score`, and 1 or 2 to measure.
 Where one task can hold the binned rows (some 700,000 of 32 features), 1 pass shares the trees among tasks.
 Otherwise 8 trees at a time share passes. A node takes about 60 bytes, and the trees may take a sixth of the
 memory limit.

@@ -15,6 +15,7 @@ from dalgo.algorithms.trees.settings import IMPORTANCES, TreeModel
 from dalgo.algorithms.trees.training import TrainingRows
 from dalgo.learning.dataset import Dataset
 from dalgo.learning.estimator import Estimator
+from dalgo.learning.options import FitOptions
 from dalgo.learning.report import Outcome, Report
 from dalgo.learning.saving import Saved
 from dalgo.numerics.arrays import Floats, Integers
@@ -54,6 +55,12 @@ class SingleTree(TreeModel):
         return self.restored(
             Saved(params, owner._columns, owner._encoding, report, {"grove_": grove.state()}, {})
         )
+
+    def _plan(self, schema: pa.Schema, options: FitOptions) -> None:
+        super()._plan(schema, options)
+        # SQL does not compare these with numbers. Imputing would put a third value between their two.
+        names = () if options.missing == "impute" else self._columns.numeric
+        self.booleans_ = [name for name in names if schema.field(name).type == pa.bool_()]
 
     def _fit(self, data: Dataset) -> Outcome:
         with self.training_rows(data) as rows:
@@ -113,7 +120,7 @@ class SingleTree(TreeModel):
         return lines
 
     def _description(self) -> Description:
-        return Description(self.grove, self._columns, self._encoding)
+        return Description(self.grove, self._columns, self._encoding, vars(self).get("booleans_", ()))
 
     def _outcomes(self, nodes: Integers) -> list[Any]:
         """The nodes' weights and predictions, and for classes their probabilities."""

@@ -71,8 +71,9 @@ class TrainingRows:
         starts = lanes * np.append(0, self.bins.sizes.cumsum())
         if 8 * starts[-1] > _LARGEST_HISTOGRAM:
             raise DataError(
-                f"one node's histogram of {self.bins.sizes.sum():,} bins would take {describe(8 * starts[-1])}, "
-                f"and the limit is {describe(_LARGEST_HISTOGRAM)}; lower `max_bins`, or use fewer features"
+                f"one node's histogram of {self.bins.sizes.sum():,} bins would take "
+                f"{describe(8 * starts[-1])}, and the limit is {describe(_LARGEST_HISTOGRAM)}; "
+                "lower `max_bins`, or use fewer features"
             )
         return Layout(criterion, lanes, float(scale), starts, len(self.bins.edges))
 
@@ -100,7 +101,9 @@ class TrainingRows:
             return self.grow(rule, sampler, keys)
         numbered, tasks = list(enumerate(keys)), min(_FOREST_TASKS, 1 + self._length * len(keys) // 20_000)
         runs = sizing.runs([1] * len(keys), len(keys) / tasks)
-        shares = Partitions.from_readers(partial(list, numbered[run.start : run.stop]) for run in runs)
+        shares: Partitions[tuple[int, int]] = Partitions.from_readers(
+            partial(list, numbered[run.start : run.stop]) for run in runs
+        )
         self.data.ledger.passes += 1
         grown = shares.map_beside(
             self._blocks.as_one(), Binned.joined, partial(_grow_share, rule, sampler, len(keys))
