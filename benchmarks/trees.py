@@ -213,7 +213,9 @@ MEDIUM, MODEST = Points(250_000, 32), Points(30_000, 16, files=1)
 
 WORKLOADS = {
     "tree": _work("One tree, depth 10; 4M x 32", DENSE, TREE),
-    "boosting": _work("Boosting, 100 trees of 31 leaves; 4M x 32", DENSE, _boosting(), once=("LightGBM",)),
+    "boosting": _work(
+        "Boosting, 100 trees of 31 leaves; 4M x 32", DENSE, _boosting(), repeats=1, once=("LightGBM",)
+    ),
     "forest": _work("Forest, 10 trees of depth 10; 250k x 32", MEDIUM, FOREST),
     "adaboost": _work("AdaBoost, 10 stumps; 250k x 32", MEDIUM, STUMPS, once=("scikit-learn",)),
     "tree-whole": _work("One tree, no depth limit; 30k x 16", MODEST, WHOLE_TREE),

@@ -251,11 +251,12 @@ def test_passes_grow_the_trees_that_one_task_does(model, target, by_passes, monk
     assert_same(fitted(), in_passes, 0)
 
 
-def test_branches_grown_on_a_cluster_have_the_same_bits(by_passes, on_cluster):
+def test_branches_grown_on_a_cluster_have_the_same_bits(by_passes, on_cluster, tmp_path):
     by_passes()
-    here = dalgo.DecisionTreeRegressor().fit(mixed(600), "amount", features=MIXED)
+    table = dalgo.read(write_files(tmp_path, mixed(600), [200, 400]))
+    here = dalgo.DecisionTreeRegressor().fit(table, "amount", features=MIXED)
     with on_cluster():
-        assert_same(dalgo.DecisionTreeRegressor().fit(mixed(600), "amount", features=MIXED), here, 0)
+        assert_same(dalgo.DecisionTreeRegressor().fit(table, "amount", features=MIXED), here, 0)
 
 
 def test_boosting_survives_a_killed_worker(by_passes, cluster, tmp_path):
