@@ -4,6 +4,7 @@ description: Compare a tree, bagging, boosting and a stack at telling which New 
 params:
   share: 0.3 # of the flights; try --set share=1
   trees: 50
+  rounds: 200
 
 sources:
   flights: data/flights/
@@ -52,13 +53,13 @@ models:
   boosting:
     <<: *task
     algorithm: gradient_boosting_classifier
-    params: {n_estimators: 300, n_iter_no_change: 10}
+    params: {n_estimators: $rounds, n_iter_no_change: 10}
   stack:
     <<: *task
     algorithm: stacking_classifier
     params:
       estimators:
-        - {name: boosting, algorithm: gradient_boosting_classifier, params: {n_estimators: $trees}}
+        - {name: boosting, algorithm: gradient_boosting_classifier, params: {n_estimators: $rounds}}
         - {name: forest, algorithm: random_forest_classifier, params: {n_estimators: $trees, min_samples_leaf: 10}}
         - {name: linear, algorithm: logistic_regression}
       final_estimator: logistic_regression

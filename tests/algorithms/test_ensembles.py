@@ -196,6 +196,19 @@ def test_a_bag_is_the_mean_of_its_members_and_scores_out_of_bag_as_on_new_rows(m
     assert np.std(members, axis=0).mean() > 0
 
 
+@pytest.mark.parametrize("learner", ["decision_tree_regressor", "ridge"])
+def test_members_that_draw_features_see_only_their_own(learner, tmp_path):
+    frame, gaps = mixed(400), {"missing": "impute"} if learner == "ridge" else {}
+    model = dalgo.BaggingRegressor(learner, 6, max_features=2, oob_score=True)
+    model.fit(frame, "amount", features=MIXED[::-1], **gaps).save(tmp_path / "bag.dalgo")
+    drawn = [list(each.feature_names_in_) for each in model.estimators_]
+    assert (
+        drawn == np.array(MIXED[::-1])[model.estimators_features_].tolist() and len(set(map(str, drawn))) > 1
+    )
+    members = [each.predict(frame[names]) for each, names in zip(model.estimators_, drawn, strict=True)]
+    np.testing.assert_allclose(dalgo.load(tmp_path / "bag.dalgo").predict(frame), np.mean(members, axis=0))
+
+
 def test_bags_of_very_few_rows_are_finite():
     points, amounts = np.array([[0.0], [1.0]]), np.array([10.0, 11.0])
     for model in (dalgo.RandomForestRegressor(40), dalgo.BaggingRegressor(dalgo.Ridge(), 20)):
@@ -260,7 +273,7 @@ def test_a_stack_keeps_each_key_in_one_fold_even_inside_outer_folds():
         (
             "stacking_classifier",
             "estimators: [{algorithm: random_forest_classifier, params: {max_features: 9}}]",
-            "at most the 1",
+            "at most 1,",
         ),
     ],
 )
@@ -282,7 +295,7 @@ def test_mistakes_in_nested_learners_are_found_at_their_line(algorithm, params, 
 
 
 def test_the_example_ranks_the_ensembles_above_one_tree(tmp_path):
-    dalgo.run(write_example("ensembles", tmp_path), params={"share": 0.05, "trees": 10})
+    dalgo.run(write_example("ensembles", tmp_path), params={"share": 0.05, "trees": 10, "rounds": 20})
     scores = pd.read_csv(tmp_path / "out/comparison.csv").set_index("model").roc_auc
     assert len(scores) == 4 and scores.idxmin() == "tree"
     assert list(dalgo.load(tmp_path / "out/stack.dalgo").named_estimators_) == [

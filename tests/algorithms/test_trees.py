@@ -63,9 +63,9 @@ MIXED = ["x", "order", "a town"]
 def by_passes(monkeypatch, small_blocks):
     """From when it is called, small tables are treated as those too large for one task."""
 
-    def start():
+    def start(task_bytes=20_000):
         monkeypatch.setattr(training, "FEW_BYTES", 0)
-        monkeypatch.setattr(sizing, "WHOLE_BYTES", 20_000)
+        monkeypatch.setattr(sizing, "WHOLE_BYTES", task_bytes)
 
     return start
 
@@ -209,6 +209,8 @@ def test_bins_are_named_and_a_common_value_does_not_use_them_up():
     model = dalgo.DecisionTreeRegressor(max_bins=50).fit(frame[["x"]], values)
     assert 45 <= model.get_n_leaves() <= 50 and model.predict(frame)[0] == pytest.approx(0, abs=1e-9)
     assert "quantile bins in: x" in model.report_.notes[0]
+    counts = np.random.default_rng(0).pareto(1, size=(10_000, 1)).round()
+    assert 48 <= dalgo.DecisionTreeRegressor(max_bins=50).fit(counts, counts[:, 0]).get_n_leaves() <= 50
     pooled = dalgo.ID3().fit(frame[["id"]], np.arange(10_000) % 2)
     assert pooled.get_n_leaves() == 254 and "commonest 253 categories" in pooled.report_.notes[0]
 
@@ -251,6 +253,17 @@ def test_passes_grow_the_trees_that_one_task_does(model, target, by_passes, monk
     assert_same(fitted(), in_passes, 0)
 
 
+def test_a_rounds_trees_are_the_same_when_shared_among_tasks(by_passes, on_cluster, tmp_path):
+    table = dalgo.read(write_files(tmp_path, mixed(600), [200, 400]))
+    model = dalgo.GradientBoostingClassifier(2, max_leaf_nodes=4)
+    by_passes(2_000)
+    expected = model.with_params({}).fit(table, "label", features=MIXED)
+    by_passes(10**6)
+    with on_cluster():
+        assert_same(model.fit(table, "label", features=MIXED), expected, 1e-12)
+    assert model.report_.passes < expected.report_.passes
+
+
 def test_branches_grown_on_a_cluster_have_the_same_bits(by_passes, on_cluster, tmp_path):
     by_passes()
     table = dalgo.read(write_files(tmp_path, mixed(600), [200, 400]))
@@ -284,7 +297,7 @@ def test_boosting_survives_a_killed_worker(by_passes, cluster, tmp_path):
 
 def test_what_cannot_fit_is_refused(monkeypatch):
     points, labels, *_ = coarse()
-    with pytest.raises(dalgo.UsageError, match="`max_features` to be at most the 4 features, found 5"):
+    with pytest.raises(dalgo.UsageError, match="`max_features` to be at most 4, .* found 5"):
         dalgo.DecisionTreeClassifier(max_features=5).fit(points, labels)
     wide = np.random.default_rng(0).normal(size=(900, 30))
     with pytest.raises(dalgo.DataError, match="histogram .* lower `max_bins`"):

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from dalgo.algorithms.ensembles.members import Copies, Score, fit_member, notes_of, outputs_of, weighted_sum
+from dalgo.algorithms.ensembles.subspace import Subspace
 from dalgo.algorithms.trees.blocks import Binned
 from dalgo.algorithms.trees.grove import Grove, feature_names
 from dalgo.algorithms.trees.settings import Count, Share
@@ -77,7 +78,8 @@ class Bagged(Copies):
             )
         generator, learner = self._generator("bags"), self._learner
         bags = _Bags([draw_key(generator) for _ in range(self.n_estimators)], rate, self.bootstrap)
-        if isinstance(learner, SingleTree):
+        self._draw_features()
+        if isinstance(learner, SingleTree) and not self._subspace(0):
             grove = self._grow(learner, data, bags)
             self.grove_, notes = grove.state(), grove.bins.notes(feature_names(self._columns))
         else:
@@ -94,19 +96,27 @@ class Bagged(Copies):
         statement = "The mean of the members has no greater squared error than one of them."
         return Outcome(metrics, "in expectation", statement, notes)
 
+    def _draw_features(self) -> None:
+        """For members that are each to see only some."""
+
+    def _subspace(self, number: int) -> Subspace | None:
+        return None
+
     def _grow(self, learner: SingleTree, data: Dataset, bags: _Bags) -> Grove:
         generator = np.random.default_rng([learner.random_state or 0, *bags.keys])
         with learner.training_rows(data) as rows:
             rule = learner.rule(rows, MOST_DRAWS)
             # Small nodes are full of ties, and trees differ more if each breaks them its own way.
             rule = rule._replace(limits=rule.limits._replace(shuffles=True))
-            trees = rows.grow_forest(rule, bags.sample, [draw_key(generator) for _ in bags.keys])
+            trees = rows.grow(rule, bags.sample, [draw_key(generator) for _ in bags.keys])
         for tree in trees:
             if not tree.weight[0]:  # of very few rows, it drew none
                 tree.values[0] = rows.mean
         return Grove.of(rows.bins, rows.units, trees)
 
     def _fit_one(self, learner: Estimator, data: Dataset, bags: _Bags, number: int) -> Estimator:
+        if subspace := self._subspace(number):
+            data = subspace.view(data)
         for _ in range(_REDRAWS):
             if (bag := data.reweighted(bags.weights, number)).rows:
                 return fit_member(f"member {number + 1}", learner, bag, bags.keys[number] >> 32)
@@ -114,8 +124,12 @@ class Bagged(Copies):
         raise DataError("members draw no rows; raise `max_samples`", about=("params", "max_samples"))
 
     def _each(self, matrix: Matrix) -> Iterator[Floats]:
-        grove = self._trees
-        return grove.each(matrix) if grove else (outputs_of(each, matrix) for each in self.members_)
+        if grove := self._trees:
+            yield from grove.each(matrix)
+            return
+        for number, member in enumerate(self.members_):
+            subspace = self._subspace(number)
+            yield outputs_of(member, subspace.matrix(matrix) if subspace else matrix)
 
     def _mean(self, matrix: Matrix) -> Floats:
         if grove := self._trees:

@@ -17,6 +17,7 @@ from dalgo.numerics.randomness import Generator
 NULL, UNSEEN, FIRST_CATEGORY = range(3)
 
 _SAMPLE_ROWS = 100_000
+_TRIES = 8
 _CATEGORY_BINS = BINS - FIRST_CATEGORY
 
 
@@ -136,11 +137,18 @@ def _distinct(column: Floats, weights: Floats | None) -> tuple[Floats, Floats]:
 
 
 def _quantile_cuts(weights: Floats, most: int) -> Integers:
-    """The last value of each bin but the last.
+    """The last value of each bin but the last. Common values span several quantiles, so more are tried."""
+    cuts, wanted = _cuts_at(weights, most), most
+    for _ in range(_TRIES):
+        wanted += (spare := most - 1 - len(cuts))
+        if not spare or len(more := _cuts_at(weights, wanted)) >= most:
+            break
+        cuts = more
+    return cuts
 
-    A common value counts as no more than two bins' worth, which gives it a bin of its own and leaves the
-    others to the rest.
-    """
+
+def _cuts_at(weights: Floats, most: int) -> Integers:
+    """A common value counts as just two bins' worth, which gives it its own and leaves more to the rest."""
     for _ in range(50):
         cap = 2 * weights.sum() / most
         if weights.max() <= 1.01 * cap:

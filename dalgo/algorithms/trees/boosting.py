@@ -11,7 +11,8 @@ rows are kept back, and the model ends at the round that did best on them.
 
 Cost: 2 passes to read and profile the data, 2 to 4 to bin it, and 1 or 2 to measure. Beyond 8 MiB of binned
 rows, a round takes a pass to update the scores and about one for each level of its trees, however many
-rounds came before. A row takes a byte for each feature, 16 more, and up to 52 for each tree of a round.
+rounds came before; where a task can hold the rows, one pass grows the trees of all the classes. A row
+takes a byte for each feature, 16 more, and up to 52 for each tree of a round.
 """
 
 from collections.abc import Mapping, Sequence
@@ -42,6 +43,7 @@ from dalgo.numerics.reweighting import curvatures, resampled
 from dalgo.numerics.trees import Trees
 
 _LARGEST_STEP = 10.0  # in log odds; a leaf with next to no curvature would otherwise leap
+_DIVERGED = 1e12  # times a constant's loss
 _LEAST_CURVATURE = 1e-3  # in a leaf, as a share of a row's mean weight
 
 _METRICS = {
@@ -60,6 +62,15 @@ class _State(NamedTuple):
     scores: Floats
     gradients: Floats
     curvatures: Floats
+
+
+class _Losses(NamedTuple):
+    training: float
+    validation: float
+
+    @staticmethod
+    def of(sums: Floats) -> "_Losses":
+        return _Losses(*(sums[:, 0] / np.where(sums[:, 1] > 0, sums[:, 1], 1.0)))
 
 
 @dataclass(frozen=True)
@@ -87,9 +98,8 @@ class _Update:
         if self.subsample < 1:
             weights = resampled(weights, key, block.first, self.subsample, False)
             gradients *= weights > 0
-        return _State(
-            scores, gradients, curvatures(gradients, weights, *bends) if bends else weights[None]
-        ), sums
+        bent = curvatures(gradients, weights, *bends) if self.has_classes else weights[None]
+        return _State(scores, gradients, bent), sums
 
     def _loss(self, block: Binned, scores: Floats, weights: Floats) -> tuple[float, Floats]:
         if self.has_classes:
@@ -139,47 +149,49 @@ class _GradientBoosting(BinaryTreeModel):
         raise NotImplementedError
 
     def _fit(self, data: Dataset) -> Outcome:
-        generator, has_classes = self._generator("rounds"), self.traits.target == "classes"
         with self.training_rows(data) as rows:
-            share, start = self.validation_fraction if self.n_iter_no_change else 0.0, self._start(rows)
-            update = _Update(start, has_classes, self.subsample, share, draw_key(generator))
-            sums = rows.advance(update, None, draw_key(generator))
-            if share and not sums[:, 1].all():
+            self.start_ = self._start(rows)
+            rounds, losses = self._boost(rows)
+        self.grove_, self.n_estimators_ = Grove.of(rows.bins, rows.units, rounds).state(), len(rounds)
+        training, validation = np.array(losses[1:]).T * rows.units.unit * rows.units.unit
+        self.train_score_: Floats = training.copy()
+        self.validation_score_: Floats = validation.copy() if self.n_iter_no_change else np.empty(0)
+        return self._outcome(losses[len(rounds)].training <= losses[0].training * (1 + 1e-9))
+
+    def _boost(self, rows: TrainingRows) -> tuple[list[Trees], list[_Losses]]:
+        """The rounds to keep; and the losses at the start and after each round that was run."""
+        generator, has_classes = self._generator("rounds"), self.traits.target == "classes"
+        share = self.validation_fraction if self.n_iter_no_change else 0.0
+        update = _Update(self.start_, has_classes, self.subsample, share, draw_key(generator))
+        sums = rows.advance(update, None, draw_key(generator))
+        if share and not sums[:, 1].all():
+            raise DataError(
+                f"early stopping cannot keep back {share:g} of {counted(rows.data.rows, 'row')}: too few",
+                about=("params", "n_iter_no_change"),
+            )
+        rounds, losses, best, nbytes = list[Trees](), [_Losses.of(sums)], 0, 0
+        tol = self.tol * (1.0 if has_classes else losses[0].training)
+        while len(rounds) < self.n_estimators and len(rounds) - best < (self.n_iter_no_change or np.inf):
+            rule = self._round_rule(rows, losses[-1].training)
+            rounds.append(
+                self._as_steps(rows.grow(rule, _for_output, [draw_key(generator) for _ in self.start_]))
+            )
+            rule.require_room(nbytes := nbytes + rounds[-1].nbytes)
+            losses.append(_Losses.of(rows.advance(update, rounds[-1], draw_key(generator))))
+            if not has_classes and losses[-1].training > _DIVERGED * losses[0].training:
                 raise DataError(
-                    f"{counted(data.rows, 'row')} are too few to keep {share:g} back for early stopping",
-                    about=("params", "n_iter_no_change"),
+                    "the squared error grows without bound at a `learning_rate` of "
+                    f"{self.learning_rate:g}; keep it below 2",
+                    about=("params", "learning_rate"),
                 )
-            rounds, best, nbytes = list[Trees](), 0, 0
-            losses = [sums[:, 0] / np.where(sums[:, 1] > 0, sums[:, 1], 1.0)]
-            tol = self.tol * (1.0 if has_classes else losses[0][0])
-            while len(rounds) < self.n_estimators and len(rounds) - best < (self.n_iter_no_change or np.inf):
-                rule = self._round_rule(rows, sums[0, 0])
-                grown = rows.grow(rule, _for_output, [draw_key(generator) for _ in start])
-                rounds.append(self._as_steps(grown))
-                rule.require_room(nbytes := nbytes + rounds[-1].nbytes)
-                sums = rows.advance(update, rounds[-1], draw_key(generator))
-                losses.append(sums[:, 0] / np.where(sums[:, 1] > 0, sums[:, 1], 1.0))
-                if not has_classes and losses[-1][0] > 1e12 * losses[0][0]:
-                    raise DataError(
-                        "the squared error grows without bound at a `learning_rate` of "
-                        f"{self.learning_rate:g}; keep it below 2",
-                        about=("params", "learning_rate"),
-                    )
-                if not share or not best or losses[-1][1] < losses[best][1] - tol:
-                    best = len(rounds)
-        self.grove_, self.start_ = Grove.of(rows.bins, rows.units, rounds[:best]).state(), start
-        self.n_estimators_ = best
-        history = np.array(losses[1:]).T * rows.units.unit * rows.units.unit
-        self.train_score_: Floats = history[0].copy()
-        self.validation_score_: Floats = history[1, : len(rounds) if share else 0].copy()
-        return self._outcome(losses[best][0] < losses[0][0] * (1 + 1e-9))
+            if not share or not best or losses[-1].validation < losses[best].validation - tol:
+                best = len(rounds)
+        return rounds[:best], losses
 
     def _round_rule(self, rows: TrainingRows, loss: float) -> Rule:
         # The log loss's gradients are within the weights; for squared errors, Cauchy and Schwarz bound them.
-        largest = rows.weight * (
-            1.0 if self.traits.target == "classes" else max(1.0, np.sqrt(loss / rows.weight))
-        )
-        rule = self._rule(rows, rows.layout(NEWTON, largest))
+        spread = 1.0 if self.traits.target == "classes" else max(1.0, np.sqrt(loss))
+        rule = self._rule(rows, rows.layout(NEWTON, rows.weight * spread))
         scale = rule.layout.scale
         limits = rule.limits._replace(
             min_weight=max(1.0, _LEAST_CURVATURE * rows.weight / rows.data.rows * scale),

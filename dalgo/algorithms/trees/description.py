@@ -73,7 +73,8 @@ class Description:
         if not values:
             return ""
         first, last = (values & -values).bit_length() - 1, values.bit_length() - 1
-        if self.names[feature] in self._booleans and (first or edges[last] < np.inf):
+        is_boolean = self.names[feature] in self._booleans and edges[0] == 0.5  # unless a mean was imputed
+        if is_boolean and (first or edges[last] < np.inf):
             return name if first else f"NOT {name}"
         bounds = [f"{name} > {_number(edges[first - 1])}"] if first else []
         bounds += [f"{name} <= {_number(edges[last])}"] if edges[last] < np.inf else []

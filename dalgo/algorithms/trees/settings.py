@@ -133,10 +133,10 @@ class BinaryTreeModel(TreeModel):
 
     def _plan(self, schema: pa.Schema, options: FitOptions) -> None:
         super()._plan(schema, options)
-        self._features_drawn(len(self._columns.features))
+        features_meant(self.max_features, len(self._columns.features))
 
     def _limits(self, rows: TrainingRows, layout: Layout) -> Limits:
-        drawn = self._features_drawn(len(rows.bins.sizes))
+        drawn = features_meant(self.max_features, len(rows.bins.sizes))
         return (
             super()
             ._limits(rows, layout)
@@ -148,16 +148,18 @@ class BinaryTreeModel(TreeModel):
             )
         )
 
-    def _features_drawn(self, features: int) -> int:
-        wanted = self.max_features or features
-        if isinstance(wanted, str):
-            return max(1, int(sqrt(features) if wanted == "sqrt" else log2(features)))
-        if isinstance(wanted, int) and wanted > features:
-            raise UsageError(
-                f"expected `max_features` to be at most the {features} features, found {wanted}",
-                about=("params", "max_features"),
-            )
-        return wanted if isinstance(wanted, int) else max(1, int(wanted * features))
+
+def features_meant(setting: int | float | str | None, features: int) -> int:
+    """From a `max_features`."""
+    wanted = setting or features
+    if isinstance(wanted, str):
+        return max(1, int(sqrt(features) if wanted == "sqrt" else log2(features)))
+    if isinstance(wanted, int) and wanted > features:
+        raise UsageError(
+            f"expected `max_features` to be at most {features}, the number of features, found {wanted}",
+            about=("params", "max_features"),
+        )
+    return wanted if isinstance(wanted, int) else max(1, int(wanted * features))
 
 
 def rows_meant(setting: int | float, rows: int) -> int:

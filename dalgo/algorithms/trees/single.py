@@ -58,9 +58,7 @@ class SingleTree(TreeModel):
 
     def _plan(self, schema: pa.Schema, options: FitOptions) -> None:
         super()._plan(schema, options)
-        # SQL does not compare these with numbers. Imputing would put a third value between their two.
-        names = () if options.missing == "impute" else self._columns.numeric
-        self.booleans_ = [name for name in names if schema.field(name).type == pa.bool_()]
+        self.booleans_ = [name for name in self._columns.numeric if schema.field(name).type == pa.bool_()]
 
     def _fit(self, data: Dataset) -> Outcome:
         with self.training_rows(data) as rows:

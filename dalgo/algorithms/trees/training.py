@@ -1,8 +1,8 @@
 """The binned training rows, and where trees are grown on them.
 
 Sums are exact, so the place changes no bit of a tree. Few rows are brought here, where a round costs no
-pass. More, while one task can hold them, go to each of the tasks that share out a forest. Beyond that,
-trees are grown by passes.
+pass. More, while one task can hold them, go to each of the tasks that share out a forest or a round's
+trees. Beyond that, trees are grown by passes.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,7 +14,7 @@ import numpy as np
 
 from dalgo.algorithms.trees.bins import Bins
 from dalgo.algorithms.trees.blocks import Binned, Sampler, Units, in_bins, joined_up
-from dalgo.algorithms.trees.passes import GROWING_BYTES, PASS_BYTES, Passes
+from dalgo.algorithms.trees.passes import GROWING_BYTES, PASS_BYTES, Paired, Passes
 from dalgo.algorithms.trees.rule import Rule
 from dalgo.engine import sizing
 from dalgo.engine.carried import Carried, in_few_tasks
@@ -25,7 +25,7 @@ from dalgo.errors import DataError
 from dalgo.learning.dataset import Dataset
 from dalgo.numerics.arrays import Floats
 from dalgo.numerics.growth import Grower, Root
-from dalgo.numerics.histograms import SQUARED, Layout
+from dalgo.numerics.histograms import SQUARED, Layout, Sample
 from dalgo.numerics.randomness import Generator
 from dalgo.numerics.trees import Trees
 
@@ -51,6 +51,7 @@ class TrainingRows:
         self._length = sum(blocks.lengths or ())
         self._task_rows = 2 * sizing.WHOLE_BYTES // (len(bins.sizes) + 16 + _BYTES_TO_GROW_A_ROW)
         self._are_few = blocks.nbytes <= FEW_BYTES and self._length <= sizing.rows_for_outputs(len(weights))
+        self._has_state = False
         self._state: Any = None
         self._grower: Grower | None = None
 
@@ -79,6 +80,7 @@ class TrainingRows:
 
     def advance(self, step: Callable[..., tuple[Any, Any]], *args: Any) -> Any:
         """As `Carried.advance`."""
+        self._has_state = True
         if self._are_few:
             self._state, summary = step(self._here, self._state, *args)
             return summary
@@ -87,27 +89,26 @@ class TrainingRows:
 
     def grow(self, rule: Rule, sampler: Sampler, keys: Sequence[int]) -> list[Trees]:
         """A tree for each key, on the rows in their present state."""
-        if self._are_few:
+        if self._are_few and (self._has_state or len(keys) == 1):
             grower = self._grower = self._grower or rule.grower(self._length)
-            numbered = enumerate(keys)
-            return list(_grow_each(rule, sampler, len(keys), grower, self._state, numbered, self._here))
+            samples = ((sampler(self._here, self._state, number), key) for number, key in enumerate(keys))
+            return list(_grow_each(rule, len(keys), grower, samples))
+        state_fits = not self._has_state or self._length <= 2 * sizing.rows_for_outputs(len(keys))
+        if len(keys) > 1 and self._length <= self._task_rows and state_fits:
+            return self._shared_out(rule, sampler, keys)
         small = min(self._task_rows // 2, self.data.rows // 8)
         passes = Passes(self._carried.paired, sampler, rule, self.data.ledger, small)
         return list(rule.finished(passes.grow(keys), len(keys)))
 
-    def grow_forest(self, rule: Rule, sampler: Sampler, keys: Sequence[int]) -> list[Trees]:
-        """As `grow`, for trees that need no state."""
-        if self._length > self._task_rows or len(keys) == 1:
-            return self.grow(rule, sampler, keys)
+    def _shared_out(self, rule: Rule, sampler: Sampler, keys: Sequence[int]) -> list[Trees]:
         numbered, tasks = list(enumerate(keys)), min(_FOREST_TASKS, 1 + self._length * len(keys) // 20_000)
         runs = sizing.runs([1] * len(keys), len(keys) / tasks)
         shares: Partitions[tuple[int, int]] = Partitions.from_readers(
             partial(list, numbered[run.start : run.stop]) for run in runs
         )
+        paired = (self._carried if self._has_state else Carried(self._blocks)).paired
         self.data.ledger.passes += 1
-        grown = shares.map_beside(
-            self._blocks.as_one(), Binned.joined, partial(_grow_share, rule, sampler, len(keys))
-        )
+        grown = shares.map_beside(paired.as_one(), _Gathered, partial(_grow_share, rule, sampler, len(keys)))
         return grown.needing(GROWING_BYTES).collect("grow")
 
     @cached_property
@@ -147,20 +148,25 @@ def training_rows(
         yield TrainingRows(data, bins, weights, blocks, stack)
 
 
+class _Gathered:
+    """All the rows, in one task."""
+
+    def __init__(self, pairs: Iterable[Paired]) -> None:
+        self._pairs = list(pairs)
+        self.rows = Binned.joined(block for block, _ in self._pairs)
+
+    def sample(self, sampler: Sampler, number: int) -> Sample:
+        parts = [sampler(*pair, number) for pair in self._pairs]
+        weights = np.concatenate([each.weights for each in parts])
+        return self.rows.sample(weights, np.concatenate([each.values for each in parts]))
+
+
 def _grow_share(
-    rule: Rule, sampler: Sampler, of: int, numbered: Iterable[tuple[int, int]], rows: Binned
+    rule: Rule, sampler: Sampler, of: int, numbered: Iterable[tuple[int, int]], gathered: _Gathered
 ) -> Iterator[Trees]:
-    return _grow_each(rule, sampler, of, rule.grower(len(rows)), None, until_stopped(numbered), rows)
+    samples = ((gathered.sample(sampler, number), key) for number, key in until_stopped(numbered))
+    return _grow_each(rule, of, rule.grower(len(gathered.rows)), samples)
 
 
-def _grow_each(
-    rule: Rule,
-    sampler: Sampler,
-    of: int,
-    grower: Grower,
-    state: Any,
-    numbered: Iterable[tuple[int, int]],
-    rows: Binned,
-) -> Iterator[Trees]:
-    trees = (rule.grown(grower, sampler(rows, state, number), Root(key)) for number, key in numbered)
-    return rule.finished(trees, of)
+def _grow_each(rule: Rule, of: int, grower: Grower, samples: Iterable[tuple[Sample, int]]) -> Iterator[Trees]:
+    return rule.finished((rule.grown(grower, sample, Root(key)) for sample, key in samples), of)
