@@ -62,7 +62,7 @@ class _Bagging(Bagged, _LearnerFirst):
         plan_members([self.estimator], replace(self._columns, features=features), schema)
 
     def _draw_features(self) -> None:
-        generator, count = self._generator("features"), len(self._columns.features)
+        generator, count = self._generator("features"), len(self._columns.names)
         drawn = features_meant(self.max_features, count)
         self.estimators_features_: Integers = np.broadcast_to(np.arange(count), (self.n_estimators, count))
         if drawn < count:
@@ -72,7 +72,7 @@ class _Bagging(Bagged, _LearnerFirst):
 
     def _subspace(self, number: int) -> Subspace | None:
         features = self.estimators_features_[number]
-        is_whole = len(features) == len(self._columns.features)
+        is_whole = self._columns.sparse_width or len(features) == len(self._columns.features)
         return None if is_whole else Subspace(self._columns, self._encoding, features)
 
 
