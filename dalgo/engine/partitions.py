@@ -8,6 +8,7 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from itertools import accumulate, chain
@@ -27,6 +28,8 @@ Mapped = TypeVar("Mapped")
 Summary = TypeVar("Summary")
 
 _MERGED_AT_ONCE = 8
+
+_logs: ContextVar[tuple[list[str], ...]] = ContextVar("logs", default=())
 
 
 @dataclass(frozen=True)
@@ -188,6 +191,8 @@ class Partitions(Generic[Block]):
             for key, group in zip(level, groups, strict=True):
                 graph[key] = Task(key, _merge_all, *map(TaskRef, group))
 
+        for log in _logs.get():
+            log.append(label)
         session = current_session()
         with session.observer.watch_pass(label, len(leaves)) as on_progress:
             (result, tallies), handles = session.scheduler.run(
@@ -196,6 +201,17 @@ class Partitions(Generic[Block]):
         for event, rows in tallies.items():
             session.observer.tallied(event, rows)
         return result, handles
+
+
+@contextmanager
+def logged_passes() -> Iterator[list[str]]:
+    """The labels of the passes that are run inside the `with`, those of a table's own steps included."""
+    log: list[str] = []
+    token = _logs.set((*_logs.get(), log))
+    try:
+        yield log
+    finally:
+        _logs.reset(token)
 
 
 def merge(left: Any, right: Any) -> Any:

@@ -20,7 +20,7 @@ class _Checked(Settings):
 class SourceSpec(_Checked):
     path: Annotated[str, Field(description="A file, a folder or a pattern, relative to this file, or a URL.")]
     format: Annotated[
-        Literal["parquet", "csv", "tsv", "jsonl", "delta"] | None,
+        Literal["parquet", "csv", "tsv", "jsonl", "baskets", "delta"] | None,
         Field(description="By default, from the files' names."),
     ] = None
     types: Annotated[dict[str, str], Field(description="From columns to their types.")] = {}

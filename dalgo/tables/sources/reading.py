@@ -7,6 +7,7 @@ from dataclasses import asdict
 from dalgo.errors import UsageError, listing, unknown_name
 from dalgo.tables import delta, storage
 from dalgo.tables.node import Node
+from dalgo.tables.sources.baskets import BasketsSource
 from dalgo.tables.sources.csv import CsvSource
 from dalgo.tables.sources.files import File, find_files, is_pattern
 from dalgo.tables.sources.json_lines import JsonLinesSource
@@ -22,9 +23,12 @@ _SUFFIXES = {
     "csv": (".csv",),
     "tsv": (".tsv", ".tab"),
     "jsonl": (".jsonl", ".ndjson", ".json"),
+    "baskets": (".basket", ".baskets"),
 }
 FORMATS = (*_SUFFIXES, "delta")
 
+#: The text options of each format that does not take them all.
+_OPTIONS = {"parquet": (), "delta": (), "jsonl": ("encoding",), "baskets": ("encoding", "delimiter")}
 _NOTES = (".md", ".txt", ".crc", ".yaml", ".yml", ".log", ".pdf", ".html")
 _NOT_TEXT = (".xls", ".xlsx", ".ods", ".zip", ".orc", ".avro", ".feather", ".arrow", ".dalgo")
 
@@ -48,7 +52,7 @@ def open_source(
         format = "delta"
     else:
         format, files = _of_one_format(find_files(path), format, path)
-    allowed = {"parquet": (), "delta": (), "jsonl": ("encoding",)}.get(format, asdict(options))
+    allowed = _OPTIONS.get(format, asdict(options))
     for name, value in asdict(options).items():
         if value is not None and name not in allowed:
             raise UsageError(f"`{name}` is for delimited text, but this source is {format}", about=(name,))
@@ -59,6 +63,8 @@ def open_source(
         node = ParquetSource.of_files(files, declared)
     elif format == "jsonl":
         node = JsonLinesSource(files, options.encoding, declared, sampled)
+    elif format == "baskets":
+        node = BasketsSource(files, options, declared, sampled)
     else:
         node = CsvSource(files, options, declared, sampled)
     return cast(node, types, scope), files

@@ -1,0 +1,1 @@
+"""Multiplicative weights: learning from experts, and the games, programs and portfolios that it solves."""
