@@ -4,6 +4,7 @@ The FIMI itemset files and the alarm network are not shipped: they are read from
 At the tiny scale, generated data stands in for them.
 """
 
+import gc
 import math
 import os
 from contextlib import contextmanager, nullcontext
@@ -84,6 +85,7 @@ def dalgo_itemsets(path, support, where=nullcontext):
 def pyfim_itemsets(path, support, method):
     import fim
 
+    gc.disable()  # collections would take longer than the mining, as the lists are made
     count = math.ceil(round(support * _rows(path), 6))
     yield lambda: (len(getattr(fim, method)(_frame(path)["items"].to_list(), supp=-count)), None)
 

@@ -122,6 +122,30 @@ class Partitions(Generic[Block]):
         )
         return Partitions(tuple(streams), self.graph, self.task_bytes), total
 
+    def reduce_scanned(
+        self,
+        kernel: Callable[[Block], Summary],
+        start: Summary,
+        use: Callable[..., Mapped],
+        label: str = "scan",
+    ) -> tuple[Mapped, Summary]:
+        """As `scan` and then a `reduce` of `use`, but in one pass: each partition is read once.
+
+        It is kept until those before it have been summed. Blocks need a length and `nbytes`.
+        """
+        name, graph, uses = unique_name(label), dict(self.graph), []
+        before: Any = DataNode(None, start)
+        for index, stream in enumerate(self.streams):
+            kept, total, after = ((f"{stage}-{name}", index) for stage in ("store", "sum", "prefix"))
+            graph[kept] = Task(kept, _store, name, stream)
+            graph[total] = Task(total, _stored_summary, TaskRef(kept), kernel)
+            graph[after] = Task(after, merge, before, TaskRef(total))
+            last = TaskRef(after) if index == len(self) - 1 else None
+            uses.append(Task(None, _used, TaskRef(kept), before, kernel, use, last))
+            before = TaskRef(after)
+        used, (whole,) = replace(self, graph=graph)._run(label, uses)[0]
+        return used, whole
+
     def fold(
         self, step: Callable[..., Summary], state: Summary, *args: Any, label: str = "fold"
     ) -> list[Summary]:
@@ -267,6 +291,17 @@ def _scanned(
         before = before if waiting is None else merge(before, kernel(waiting, *args))
         yield before, block
         waiting = block
+
+
+def _stored_summary(stored: Stored, kernel: Callable[..., Any]) -> Any:
+    return _summarise(stored.blocks(), kernel, ())
+
+
+def _used(
+    stored: Stored, before: Any, kernel: Callable[..., Any], use: Callable[..., Any], last: Any
+) -> tuple[Any, list[Any]]:
+    scanned = _scanned(_measured(Stored.blocks, stored), before, kernel, ())
+    return _summarise(scanned, use, ()), [] if last is None else [last]
 
 
 def _folded(

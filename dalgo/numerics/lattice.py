@@ -49,6 +49,19 @@ class Level(NamedTuple):
         return largest
 
 
+def listed(levels: Sequence[Level], places: Integers) -> Ragged:
+    """The `places` of each itemset's items, in rising order. Each level runs from its last itemset to its first."""
+    sizes = np.array([len(level.counts) for level in levels])
+    firsts = starts_of(sizes * np.arange(len(sizes)))
+    values = np.empty(firsts[-1], np.int32)
+    parts = [
+        values[firsts[length] : firsts[length + 1]].reshape(size, length) for length, size in enumerate(sizes)
+    ]
+    for level, below, out in zip(levels[1:], parts, parts[1:], strict=False):
+        _insert_last(below, *level.children.frozen(), places, out)
+    return Ragged.of(np.repeat(np.arange(len(sizes)), sizes), values)
+
+
 class Lattice(NamedTuple):
     """All the levels in one numbering, in which 0 is the empty set."""
 
@@ -172,6 +185,17 @@ def _candidates(
         if size > most:
             break
     return size
+
+
+@kernel
+def _insert_last(below: Array, starts: Array, endings: Array, places: Array, out: Array) -> None:
+    for parent in range(len(below)):
+        old = below[len(below) - 1 - parent]
+        for child in range(starts[parent], starts[parent + 1]):
+            new, carried = out[len(out) - 1 - child], places[endings[child]]
+            for place in range(len(old)):
+                new[place], carried = min(old[place], carried), max(old[place], carried)
+            new[len(old)] = carried
 
 
 @kernel

@@ -15,7 +15,7 @@ itemsets are held in memory, at 8 bytes for each of their items. Rules are strea
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import Annotated, Any, ClassVar
 
@@ -26,7 +26,6 @@ from pydantic import Field
 from dalgo.algorithms.associations import results
 from dalgo.algorithms.associations.forms import Form
 from dalgo.algorithms.associations.mining import Search, least_count
-from dalgo.algorithms.experts.lazy import computed_table
 from dalgo.engine import sizing
 from dalgo.engine.partitions import logged_passes
 from dalgo.errors import DataError, UsageError, counted
@@ -39,6 +38,7 @@ from dalgo.learning.report import Outcome, Report
 from dalgo.numerics.arrays import Integers
 from dalgo.numerics.lattice import Level
 from dalgo.tables.sources.baskets import COLUMN
+from dalgo.tables.sources.computed import computed_table
 from dalgo.tables.steps.score import Method, Scorer
 from dalgo.tables.table import Table
 from dalgo.tables.types import type_name
@@ -164,16 +164,12 @@ class Apriori(Model):
         measures = dict.fromkeys(["confidence", "lift", "leverage", "conviction"], pa.float64())
         return pa.schema({"antecedent": items, "consequent": items, **counts, **measures})
 
-    def _table_columns(self, name: str) -> Sequence[Any]:
-        return results.itemset_columns(self._per_row, self.items_)
-
     def _table(self, name: str) -> Table:
-        if name == "itemsets":
-            return super()._table(name)
         schema = self._table_schema(name)
-        return computed_table(
-            schema, partial(results.rule_blocks, self._per_row, self.items_, self._thresholds, schema)
+        blocks = (
+            results.itemset_blocks if name == "itemsets" else partial(results.rule_blocks, self._thresholds)
         )
+        return computed_table(schema, partial(blocks, self._per_row, self.items_, schema))
 
     def _scorer(self, method: Method, schema: pa.Schema) -> Scorer | None:
         fields = [("prediction", pa.list_(self.items_.type)), ("probability", pa.list_(pa.float64()))]

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +12,11 @@ import pyarrow.compute as pc
 from dalgo.algorithms.associations.forms import Form
 from dalgo.engine import sizing
 from dalgo.engine.partitions import Partitions
+from dalgo.errors import DataError
 from dalgo.numerics.arrays import Integers
 from dalgo.numerics.baskets import Ragged, starts_of
-from dalgo.numerics.lattice import Lattice, Level, Recommender
-from dalgo.tables.blocks import Block, resized
+from dalgo.numerics.lattice import Lattice, Level, Recommender, listed
+from dalgo.tables.blocks import Block, resized, sliced
 
 _RULES_A_BLOCK = 2**17
 _MOST_TASKS = 16  # each is sent all the itemsets
@@ -26,21 +28,32 @@ class Thresholds(NamedTuple):
     longest_consequent: int | None
 
 
-def itemset_columns(levels: Sequence[Level], items: pa.Array) -> list[Any]:
+def itemset_blocks(levels: Sequence[Level], items: pa.Array, schema: pa.Schema) -> Partitions[Block]:
     """From the shortest, and within a length from those of the commonest items."""
     counts, supersets = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
     for level, above in zip(levels[1:], [*levels[2:], None], strict=False):
         counts.append(level.counts[::-1])
         supersets.append(level.largest_superset_counts(above)[::-1] if above else 0 * level.counts)
     count, superset = np.concatenate(counts), np.concatenate(supersets)
-    lists = _as_lists([level.items[::-1] for level in levels[1:]], items)
-    return [lists, count, count / levels[0].counts[0], superset < count, superset == 0]
+    columns = [
+        _as_lists(levels, items)[1:],
+        count,
+        count / levels[0].counts[0],
+        superset < count,
+        superset == 0,
+    ]
+    whole = pa.record_batch(columns, schema=schema)
+    return Partitions.from_readers(
+        [partial(sliced, [whole], 0, sizing.block_rows(whole.nbytes / max(len(whole), 1)))]
+    )
 
 
 def rule_blocks(
-    levels: Sequence[Level], items: pa.Array, wanted: Thresholds, schema: pa.Schema
+    wanted: Thresholds, levels: Sequence[Level], items: pa.Array, schema: pa.Schema
 ) -> Partitions[Block]:
-    lattice, lists = Lattice.of(levels), _as_lists([level.items for level in levels], items)
+    firsts = starts_of(np.array([len(level.counts) for level in levels]))
+    in_order = np.concatenate([np.arange(start, stop)[::-1] for start, stop in pairwise(firsts)])
+    lattice, lists = Lattice.of(levels), _as_lists(levels, items).take(in_order)
     pieces = _pieces(lattice, wanted)
     tasks = sizing.runs([1] * len(pieces), max(len(pieces) / _MOST_TASKS, 2))
     return Partitions.from_readers(
@@ -74,18 +87,16 @@ def recommendations(
     return [pa.ListArray.from_arrays(starts, values, mask=mask) for values in columns]
 
 
-def _as_lists(matrices: Sequence[Integers], items: pa.Array) -> pa.Array:
-    """Each row of ranks as a list of items, in their own order."""
+def _as_lists(levels: Sequence[Level], items: pa.Array) -> pa.Array:
+    """Each itemset's items, in their own order."""
     order = np.asarray(pc.array_sort_indices(items))
-    places = np.argsort(order).astype(np.int32)
-    lengths = np.repeat([each.shape[1] for each in matrices], [len(each) for each in matrices])
-    values, start = np.empty(int(lengths.sum()), np.int32), 0
-    for ranks in matrices:
-        part = values[start : start + ranks.size].reshape(ranks.shape)
-        part[:] = places.take(ranks)
-        part.sort(axis=1)
-        start += ranks.size
-    return pa.ListArray.from_arrays(starts_of(lengths).astype(np.int32), items.take(order).take(values))
+    starts, places = listed(levels, np.argsort(order).astype(np.int32))
+    try:
+        return pa.ListArray.from_arrays(pa.array(starts, pa.int32()), items.take(order).take(places))
+    except (pa.ArrowInvalid, pa.ArrowCapacityError):
+        raise DataError(
+            "the itemsets are too many to list in 2 GB; raise `min_support`, or number the items"
+        ) from None
 
 
 def _pieces(lattice: Lattice, wanted: Thresholds) -> list[tuple[range, int]]:

@@ -40,6 +40,21 @@ class _Rounds(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Judged:
+    """A block's rounds, and what they add to the state."""
+
+    rounds: _Rounds
+    totals: State
+
+    def __len__(self) -> int:
+        return self.totals.rounds
+
+    @property
+    def nbytes(self) -> int:
+        return self.rounds.forecasts.nbytes + self.rounds.outcomes.nbytes
+
+
+@dataclass(frozen=True)
 class Referee:
     experts: list[str]
     target: str | None
@@ -49,11 +64,15 @@ class Referee:
     prediction_type: pa.DataType
     key: int
 
-    def totals(self, block: Block) -> State:
-        return self._totals(self._read(block))
+    def judged(self, block: Block) -> Judged:
+        rounds = self._read(block)
+        return Judged(rounds, self._totals(rounds))
 
-    def own_losses(self, placed: tuple[State, Block]) -> tuple[float, float]:
-        played = self._played(placed[0], self._read(placed[1]))
+    def totals(self, block: Block) -> State:
+        return self.judged(block).totals
+
+    def own_losses(self, placed: tuple[State, Judged]) -> tuple[float, float]:
+        played = self._played(placed[0], placed[1].rounds)
         return float(played.losses.sum()), float(played.expected_losses.sum())
 
     def step(self, before: State, block: Block) -> tuple[State, Callable[[], Sequence[Any]]]:

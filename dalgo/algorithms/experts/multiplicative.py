@@ -11,14 +11,16 @@ worse, and the vote makes at most twice as many mistakes. At the `anytime` rate 
 most sqrt(T ln n), and under AdaHedge twice its mixability gap. `regret_bound` is the bound that
 holds for the settings in use.
 
-Cost: 2 passes for a scan, or 1 that is sequential; with `order_by` 1 over its columns, and a sort
-if the rows are not in order. The state is a few numbers for each expert.
+Cost: 1 pass, parallel or sequential. With `order_by`, 1 more over its columns, and a sort if the
+rows are not in order. The default epsilon needs the number of rows, which may take a pass. The
+state is a few numbers for each expert.
 """
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -215,26 +217,28 @@ class MultiplicativeWeights(OnlineModel):
 
     def _play(self, rounds: Table, options: FitOptions) -> tuple[Outcome, Step, Callable[..., Any] | None]:
         before = self.state_ = State(*self.state_)
-        if is_scan := before.standing is None:
-            totals = self._referee(rounds.schema, options.target).totals
-            placed, after = rounds.node.read(rounds.columns).scan(totals, before, label="losses")
-            self._choose_epsilon(before.rounds, after.rounds)
-            referee = self._referee(rounds.schema, options.target)
-            loss, expected = placed.reduce(referee.own_losses, label="rounds")
+        is_scan = before.standing is None
+        # Fixed share's weights cannot be taken to another rate later.
+        if self.rate == "fixed" and not self.epsilon and (is_scan or not before.rounds):
+            self._choose_epsilon(before.rounds, before.rounds + rounds.count())
+        referee = self._referee(rounds.schema, options.target)
+        if is_scan:
+            blocks = rounds.node.read(rounds.columns).map(referee.judged)
+            (loss, expected), after = blocks.reduce_scanned(
+                attrgetter("totals"), before, referee.own_losses, "rounds"
+            )
             after = after._replace(loss=before.loss + loss, expected_loss=before.expected_loss + expected)
         else:
-            if self.share and not self.epsilon_:  # these weights cannot be taken to another rate later
-                self._choose_epsilon(0, rounds.count())
-            referee = self._referee(rounds.schema, options.target)
             after = play_in_turn(rounds, referee.step, before)[-1]
         self.state_ = after
         self.weights_: Floats = self._next_weights(after, referee.rule.rate)
         return self._outcome(after), referee.step, referee.totals if is_scan else None
 
     def _choose_epsilon(self, before: int, rounds: int) -> None:
-        if self.rate != "fixed" or self.epsilon or not rounds:
-            return
-        earlier, self.epsilon_ = self.epsilon_, min(math.sqrt(math.log(len(self.features_)) / rounds), 0.5)
+        earlier, self.epsilon_ = (
+            self.epsilon_,
+            min(math.sqrt(math.log(len(self.features_)) / max(rounds, 1)), 0.5),
+        )
         if earlier and earlier != self.epsilon_:
             so_far = self.varied_rates_ or -before * math.log1p(-earlier)
             self.varied_rates_ = so_far - (rounds - before) * math.log1p(-self.epsilon_)

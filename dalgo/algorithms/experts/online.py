@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dalgo.algorithms.experts.lazy import computed_table
 from dalgo.algorithms.experts.numbers import chosen_features, require_complete
 from dalgo.engine.partitions import Partitions, logged_passes
 from dalgo.errors import DataError, UsageError, listing
@@ -19,6 +18,7 @@ from dalgo.learning.model import Incremental
 from dalgo.learning.options import FitOptions
 from dalgo.learning.report import Outcome, Report
 from dalgo.tables.blocks import Block, decoded, decoded_block, to_table
+from dalgo.tables.sources.computed import computed_table
 from dalgo.tables.sql.expression import Scope
 from dalgo.tables.steps.sort import SortKey, sort_keys
 from dalgo.tables.table import Table, flatten

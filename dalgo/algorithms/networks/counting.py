@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +42,7 @@ class Counter:
     rows: int
     dropped_rows: int
 
-    @property
+    @cached_property
     def sizes(self) -> Integers:
         return np.array([len(each) for each in self.states])
 
@@ -49,9 +50,11 @@ class Counter:
         self, groups: Sequence[Sequence[int]], others: Array
     ) -> Iterator[tuple[range, Requests, Integers]]:
         """A pass for each run of the requests; mostly there is one."""
-        sizes = self.sizes
-        for run in sizing.runs(np.diff(Requests.of(groups, others, sizes).starts).tolist(), _COUNTERS_A_PASS):
-            requests = Requests.of(groups[run.start : run.stop], others[run.start : run.stop], sizes)
+        sizes, whole = self.sizes, Requests.of(groups, others, self.sizes)
+        runs = sizing.runs(np.diff(whole.starts).tolist(), _COUNTERS_A_PASS)
+        for run in runs:
+            part = slice(run.start, run.stop)
+            requests = whole if len(runs) == 1 else Requests.of(groups[part], others[part], sizes)
             yield run, requests, self.blocks.reduce(Observations.count, sizes, requests, label="families")
 
     def tables(self, parents: Sequence[Sequence[int]]) -> list[Integers]:

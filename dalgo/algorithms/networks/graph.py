@@ -46,7 +46,7 @@ class Network(NamedTuple):
             table = _checked_table(
                 name, variables[name]["probabilities"], [states[each] for each in (*own, name)]
             )
-            order = sorted(range(len(own)), key=lambda axis: names.index(own[axis]))  # noqa: B023
+            order = sorted(range(len(own)), key=lambda axis: names.index(own[axis]))
             tables.append(np.ascontiguousarray(table.transpose([*order, len(own)])))
         return Network(names, list(states.values()), parents, tables)
 

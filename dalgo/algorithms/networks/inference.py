@@ -113,7 +113,7 @@ def _log_tables(network: Network, plan: _Plan) -> list[Floats]:
     tables = []
     for variable in plan.used:
         family = (*network.parents[variable], variable)
-        axes = sorted(range(len(family)), key=lambda axis: family[axis] in plan.fixed)  # noqa: B023
+        axes = sorted(range(len(family)), key=lambda axis: family[axis] in plan.fixed)
         with np.errstate(divide="ignore"):
             logs = np.log(network.tables[variable].transpose(axes))
         tables.append(logs.reshape(*logs.shape[: len({*family} - plan.fixed)], -1))

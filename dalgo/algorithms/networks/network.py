@@ -24,7 +24,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
-from dalgo.algorithms.experts.lazy import computed_table
 from dalgo.algorithms.networks import inference, queries
 from dalgo.algorithms.networks.bif import read_bif
 from dalgo.algorithms.networks.counting import Counter, Known, as_states, counter_of
@@ -42,6 +41,7 @@ from dalgo.numerics.arrays import Floats, Integers
 from dalgo.numerics.randomness import draw_key, stream
 from dalgo.tables import storage
 from dalgo.tables.node import require_columns
+from dalgo.tables.sources.computed import computed_table
 from dalgo.tables.steps.score import Method, Scorer
 from dalgo.tables.table import Table, flatten
 from dalgo.tables.types import type_name

@@ -11,10 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from dalgo.algorithms.networks.counting import Counter
-from dalgo.numerics.arrays import Array, Floats
+from dalgo.numerics.arrays import Array, Floats, Integers
 from dalgo.numerics.contingency import likelihood_changes
+from dalgo.numerics.graphs import Families
 
-MOST_CELLS = 2**20
+_MOST_PARENTS = 20
+_MOST_CELLS = 2**_MOST_PARENTS
+_NO_EDGE = (-1, -1)
 
 Parents = tuple[int, ...]
 Family = tuple[int, Parents]
@@ -23,11 +26,10 @@ _Climb = Generator[list[Family], None, dict[int, Parents]]
 
 
 class _Scored(NamedTuple):
+    number: int
     score: float
-    #: Of adding or removing each variable as a parent.
-    gains: list[float]
-    #: The variables whose gain is positive, best first.
-    promising: list[int]
+    #: The variable that it would gain most by adding or removing as a parent, or -1.
+    promising: int
 
 
 def chow_liu(counter: Counter, root: int) -> list[Parents]:
@@ -61,16 +63,20 @@ class HillClimbing:
         self._penalty = math.log(counter.rows) / 2
         self._least_gain = 1e-11 * counter.rows * max(self._penalty, 1)  # above the rounding of a score
         self._scored: dict[Family, _Scored] = {}
+        self._families = Families(len(self._sizes), _MOST_PARENTS)
         self._graph: list[Parents] = [()] * len(self._sizes)
 
     def run(self, detours: bool) -> list[Parents]:
         """Climb from no edges. With `detours`, then leave each peak for a higher one while any is found."""
         tried: set[tuple[Family, Family]] = set()
         while True:
-            self._take(*self._together([self._climb({}, None)]))
+            self._take(*self._together([self._climb({}, None, np.zeros(len(self._graph), np.int64))]))
             families = list(enumerate(self._graph))
             edges = [(families[parent], family) for family in families for parent in family[1]]
-            found = self._together([self._detour(*edge) for edge in edges if detours and edge not in tried])
+            numbers = np.array([self._scored[family].number for family in families])
+            found = self._together(
+                [self._detour(*edge, numbers) for edge in edges if detours and edge not in tried]
+            )
             tried.update(edges)
             before = self._graph
             for changes in sorted(found, key=self._gain, reverse=True):
@@ -116,78 +122,58 @@ class HillClimbing:
         return results
 
     def _score(self, families: list[Family]) -> None:
-        sizes, rows = self._sizes, np.arange(len(families))
-        is_parent, children = (
-            np.zeros((len(families), len(sizes)), bool),
-            np.array([child for child, _ in families]),
+        sizes, children = self._sizes, np.array([child for child, _ in families])
+        is_parent = np.zeros((len(families), len(sizes)), bool)
+        is_parent.put(
+            [row * len(sizes) + each for row, (_, own) in enumerate(families) for each in own], True
         )
-        is_parent[
-            [row for row, (_, parents) in enumerate(families) for _ in parents],
-            [p for _, ps in families for p in ps],
-        ] = True
         contexts, states = np.where(is_parent, sizes, 1).prod(axis=1)[:, None], sizes[children, None]
         cost = self._penalty * contexts * (states - 1)
         costs = cost * np.where(is_parent, 1 / sizes - 1, sizes - 1)
         # A parent cannot add more to the likelihood than the entropy of the child, or its own.
         others = ~is_parent & (costs < self._counter.rows * np.log(np.minimum(states, sizes)))
-        others &= (contexts * states * sizes <= MOST_CELLS) & (is_parent.sum(axis=1) < self._max_parents)[
+        others &= (contexts * states * sizes <= _MOST_CELLS) & (is_parent.sum(axis=1) < self._max_parents)[
             :, None
         ]
-        others[rows, children] = False
+        others[np.arange(len(families)), children] = False
         likelihoods, changes = _likelihoods(self._counter, families, others)
         gains = changes - costs
-        ranked, counts = (
-            np.argsort(-gains, axis=1, kind="stable").tolist(),
-            (gains > self._least_gain).sum(axis=1).tolist(),
+        best = np.where(gains.max(axis=1) > self._least_gain, gains.argmax(axis=1), -1).tolist()
+        scored = map(
+            _Scored, self._families.extend(is_parent, gains), (likelihoods - cost[:, 0]).tolist(), best
         )
-        for family, score, own, order, count in zip(
-            families, (likelihoods - cost[:, 0]).tolist(), gains.tolist(), ranked, counts, strict=True
-        ):
-            self._scored[family] = _Scored(score, own, order[:count])
+        self._scored.update(zip(families, scored, strict=True))
 
-    def _detour(self, above: Family, below: Family) -> _Climb:
+    def _detour(self, above: Family, below: Family, numbers: Integers) -> _Climb:
         """Turn an edge round, cut the new child from its other parents, and climb with that edge fixed."""
         parent, child, rest = above[0], below[0], _toggled(below[1], above[0])
-        return self._climb({child: rest, parent: (child,)}, (child, parent))
+        if _descends(self._graph, rest, parent):  # that would close a cycle
+            return {}
+        return (yield from self._climb({child: rest, parent: (child,)}, (child, parent), numbers.copy()))
 
-    def _climb(self, changes: dict[int, Parents], fixed: _Edge | None) -> _Climb:
-        """Take the best move while there is one, from the graph with these changes. Gives all the changes."""
+    def _climb(self, changes: dict[int, Parents], fixed: _Edge | None, numbers: Integers) -> _Climb:
+        """Take the best move while there is one, from the graph with these changes. Gives all the changes.
+
+        `numbers` are those of the graph's families; with no edge `fixed`, they are all filled in here.
+        """
         graph, scored = self._with(changes), self._scored
         moved = list(changes.items() if fixed else enumerate(graph))
-        while True:
+        while moved:
             if lacking := [family for family in moved if family not in scored]:
                 yield lacking if fixed else [*lacking, *self._likely_next(graph)]
-            move = self._best_move(graph, fixed)
-            if not move:
-                return changes
+            for family in moved:
+                numbers[family[0]] = scored[family].number
+            move = self._families.best_move(numbers, fixed or _NO_EDGE, self._least_gain)
             moved = [(child, _toggled(graph[child], other)) for child, other in move]
             for child, parents in moved:
                 graph[child] = changes[child] = parents
+        return changes
 
     def _likely_next(self, graph: list[Parents]) -> Iterator[Family]:
-        for family in enumerate(graph):
-            child, parents = family
-            for other in self._scored[family].promising[:1] if family in self._scored else ():
-                yield child, _toggled(parents, other)
-
-    def _best_move(self, graph: list[Parents], fixed: _Edge | None) -> list[_Edge]:
-        """As the (child, other) pairs to toggle: one for an addition or a removal, and two for a reversal."""
-        scored, best, move, margin = self._scored, 0.0, [], self._least_gain
+        """Counting these in the same pass saves most of the later ones."""
         for child, parents in enumerate(graph):
-            _, gains, promising = scored[child, parents]
-            for other in promising:
-                if gains[other] <= best + margin:
-                    break
-                if other in parents:
-                    if (other, child) != fixed:
-                        best, move = gains[other], [(child, other)]
-                elif not _descends(graph, (other,), child):
-                    best, move = gains[other], [(child, other)]
-                elif child in graph[other] and (child, other) != fixed:
-                    gain = gains[other] + scored[other, graph[other]].gains[child]
-                    if gain > best + margin and not _descends(graph, _toggled(graph[other], child), child):
-                        best, move = gain, [(child, other), (other, child)]
-        return move
+            if (known := self._scored.get((child, parents))) and known.promising >= 0:
+                yield child, _toggled(parents, known.promising)
 
 
 def _toggled(parents: Parents, other: int) -> Parents:
