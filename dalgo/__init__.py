@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dalgo.algorithms import *
+    from dalgo.algorithms import *  # noqa: F403
     from dalgo.algorithms.catalogue import load as load
     from dalgo.algorithms.custom import minimize as minimize
     from dalgo.engine.session import session as session

@@ -26,7 +26,7 @@ class _SpillFile:
     """A file with no name, so that the system removes it however the process ends."""
 
     def __init__(self, folder: str) -> None:
-        self._file = tempfile.TemporaryFile(dir=folder)
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         self._lock = threading.Lock()
         self._end = 0
         weakref.finalize(self, self._file.close)
@@ -61,7 +61,7 @@ class _Spilled(NamedTuple):
     places: list[slice]
 
     def load(self) -> Any:
-        return pickle.loads(self.description, buffers=self.file.read(self.start, self.places))
+        return pickle.loads(self.description, buffers=self.file.read(self.start, self.places))  # noqa: S301
 
 
 # One file for each cache in each process, which lasts until the last of its blocks is dropped.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 
-import scipy.linalg
+import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the controller looks for libraries)
 from threadpoolctl import ThreadpoolController
 
 _lock = threading.Lock()

@@ -107,7 +107,7 @@ def _advance(
     figures: Array,
     best: Array,
 ) -> tuple[int, bool]:
-    """`figures` are the bounds, the step, the total of the averaged steps, and the gap at the last restart."""
+    """`figures` are the bounds, the step, the sum of the averaged steps, and the gap at the last restart."""
     behind, play, losses, ahead, ahead_losses = state[0], state[1], state[2], state[3], state[4]
     moved, plays, all_losses, rows = state[5], state[6], state[7], len(matrix)
     for taken in range(steps):
@@ -117,7 +117,7 @@ def _advance(
             step = figures[2]
             _update(behind, losses, step, rows, moved, ahead)
             _losses_against(matrix, ahead, ahead_losses)
-            # While the totals do not grow, the average's gap is at most ln(rows * columns) over the steps' sum.
+            # If the totals hold, the average's gap is at most ln(rows * columns) over the steps' sum.
             if _update(behind, ahead_losses, step, rows, moved, play) <= 1e-14 * step or step <= 0.5:
                 break
             figures[2] *= _BACKOFF

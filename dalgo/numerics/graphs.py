@@ -76,7 +76,7 @@ def _best_move(
     ancestors: Array,
     is_done: Array,
 ) -> tuple[int, int, int]:
-    """A reversal is tried only if its addition alone would win. In any other that gains, the removal gains."""
+    """A reversal is tried only if its addition alone would win; if another gains, its removal does."""
     _find_ancestors(parents, graph, ancestors, is_done)
     best, move = 0.0, (0, 0, 0)
     for child in range(len(graph)):

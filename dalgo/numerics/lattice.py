@@ -50,7 +50,7 @@ class Level(NamedTuple):
 
 
 def listed(levels: Sequence[Level], places: Integers) -> Ragged:
-    """The `places` of each itemset's items, in rising order. Each level runs from its last itemset to its first."""
+    """The `places` of each itemset's items, in rising order. Each level's itemsets are reversed."""
     sizes = np.array([len(level.counts) for level in levels])
     firsts = starts_of(sizes * np.arange(len(sizes)))
     values = np.empty(firsts[-1], np.int32)

@@ -17,9 +17,7 @@ def forecasts(rows):
     generator = np.random.default_rng(0)
     truth = generator.random(rows)
     guesses = np.clip(truth[:, None] + generator.normal(size=(rows, 3)) * [0.1, 0.2, 0.4], 0, 1)
-    return pd.DataFrame(guesses, columns=list("abc")).assign(
-        truth=truth, day=np.arange(rows) // 2
-    )
+    return pd.DataFrame(guesses, columns=list("abc")).assign(truth=truth, day=np.arange(rows) // 2)
 
 
 def positive(rows):

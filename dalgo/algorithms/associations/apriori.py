@@ -138,7 +138,8 @@ class Apriori(Model):
             "candidates": search.candidates,
         }
         limit = f" of at most {counted(self.max_length, 'item')}" if self.max_length else ""
-        statement = f"Every itemset{limit} in at least {counted(search.min_count, 'basket')} is listed, with its exact count."
+        least = counted(search.min_count, "basket")
+        statement = f"Every itemset{limit} in at least {least} is listed, with its exact count."
         notes = () if self.tree_ else ("No item is frequent; lower `min_support` or `min_count`.",)
         outcome = Outcome(dict(metrics), "certified", statement, notes)
         return Report.of(self.algorithm(), outcome, search.baskets, len(passes), search.null_rows)

@@ -95,7 +95,7 @@ class Form(NamedTuple):
 
     def require_fits(self, schema: pa.Schema) -> None:
         require_columns(schema, self.columns)
-        if not self.columns or self.transaction == self.column != None:
+        if not self.columns or len(set(self.columns)) < len(self.columns):
             raise UsageError(f"expected {_FORMS}, each naming columns of its own")
         for name in self.columns:
             found = schema.field(name).type

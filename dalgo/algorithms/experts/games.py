@@ -49,7 +49,7 @@ class ZeroSumGame(Model):
         "converged": "1 if the gap is within `tol`, else 0.",
     }
     tables: ClassVar[Mapping[str, str]] = {
-        "row_strategy": "Each `row`, counted from 0, and its `probability`. A row that is not listed has none.",
+        "row_strategy": "Each `row`, counted from 0, and its `probability`. Rows not listed have none.",
         "column_strategy": "Each `column` and its `probability`.",
     }
 

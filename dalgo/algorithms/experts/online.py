@@ -120,7 +120,7 @@ class OnlineModel(Incremental, _Played):
             found = chosen_features(schema, options, [key.column for key in sort_keys(schema, order_by)])
             if set(found) != set(self.features_):
                 raise UsageError(
-                    f"expected the same features as before, {listing(self.features_)}; found {listing(found)}",
+                    f"expected the features as before, {listing(self.features_)}; found {listing(found)}",
                     about=("features",),
                 )
         options = self._as_before(options)

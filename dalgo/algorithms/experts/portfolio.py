@@ -67,7 +67,7 @@ class OnlinePortfolio(OnlineModel):
         "best_stock_wealth": "Of holding the best one.",
         "log_wealth": "The natural logarithm of `wealth`, which stays finite when that cannot.",
         "turnover": "The mean share of wealth bought or sold in a period.",
-        "regret_bound": "The most by which log wealth before costs can trail any constant rebalanced portfolio's.",
+        "regret_bound": "How far log wealth before costs can trail a constant rebalanced portfolio's.",
     }
     tables: ClassVar[Mapping[str, str]] = {
         "weights": "Each `asset`, its `weight` for the next period, and the `wealth` of holding it alone.",

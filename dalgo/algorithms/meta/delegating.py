@@ -91,12 +91,12 @@ class Delegating(Estimator, _Inner):
 
     @property
     def predict_proba(self) -> Callable[[Any], Any]:
-        self._inner.predict_proba
+        self._inner.predict_proba  # noqa: B018  (absent where the inner model's is)
         return self._predict_proba
 
     @property
     def decision_function(self) -> Callable[[Any], Any]:
-        self._inner.decision_function
+        self._inner.decision_function  # noqa: B018
         return self._decision_function
 
     def _predict_proba(self, X: Any) -> Any:

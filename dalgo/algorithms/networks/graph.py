@@ -139,7 +139,7 @@ def listed_states(name: str, values: Any) -> pa.Array:
 def require_small(name: str, shape: Sequence[int]) -> None:
     if math.prod(shape) > MOST_CELLS or len(shape) > 32:
         raise UsageError(
-            f"the table of {name!r} would have {math.prod(shape):,} entries, for {counted(len(shape) - 1, 'parent')}; "
+            f"the table of {name!r} would have {math.prod(shape):,} entries and {len(shape) - 1} parents; "
             f"the limits are {MOST_CELLS:,} and 31"
         )
 
@@ -183,6 +183,6 @@ def _checked_table(name: str, given: Any, states: list[pa.Array]) -> Floats:
         ~((table >= 0).all(-1) & (abs(table.sum(-1) - 1) <= _ROUNDING)).ravel()
     ]:
         raise UsageError(
-            f"expected each line of the table of {name!r} to be probabilities that sum to 1, found {listing(line)}"
+            f"expected lines of probabilities that sum to 1 in the table of {name!r}, found {listing(line)}"
         )
     return (table / table.sum(axis=-1, keepdims=True)).reshape(shape)

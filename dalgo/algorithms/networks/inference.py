@@ -70,7 +70,7 @@ def most_probable(network: Network, evidence: Evidence) -> tuple[dict[int, int],
 
 
 def _planned(network: Network, used: list[int], wanted: Sequence[int], evidence: Evidence) -> _Plan:
-    """Each time, the variable whose elimination links the fewest others, and then that of the least factor."""
+    """Next goes the variable whose elimination links the fewest others; of equals, the cheapest."""
     fixed = {variable for variable, codes in evidence.items() if codes.min() >= 0 and variable not in wanted}
     sizes = [max(len(states), 2) for states in network.states]  # so that the limit bounds the axes too
     neighbours = {variable: set[int]() for variable in used if variable not in fixed}

@@ -23,7 +23,7 @@ class UnseenState(NamedTuple):
     variable: str
 
     def __str__(self) -> str:
-        return f"the variable {self.variable!r} has values that are not among its states, and count as unobserved"
+        return f"the variable {self.variable!r} has values outside its states, which count as unobserved"
 
 
 def coded_evidence(network: Network, evidence: Mapping[str, Any] | None) -> Evidence:
@@ -47,7 +47,7 @@ def require_possible(network: Network, evidence: Evidence, logs: Floats) -> None
             if codes[row] >= 0
         )
         raise DataError(
-            f"the evidence is impossible, since the network gives it a probability of 0: {listing(observed)}. "
+            f"the evidence is impossible, with a probability of 0 in this network: {listing(observed)}. "
             "A fit with `alpha` above 0 rules nothing out"
         )
 

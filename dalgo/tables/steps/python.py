@@ -83,7 +83,7 @@ class Imported:
         return vars(self) | {"_function": None}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        self._function = self._function or pickle.loads(self._pickled)
+        self._function = self._function or pickle.loads(self._pickled)  # noqa: S301
         return self._function(*args, **kwargs)
 
 
