@@ -56,7 +56,7 @@ def shop(rows, seed):
 
 
 def shop_baskets(folder, scale):
-    rows = max(int(125_000 * scale), 500)
+    rows = max(int(32_000 * scale), 500)
     return generated(folder / f"shop-{rows}", (shop(rows, seed) for seed in range(16)))
 
 
@@ -267,7 +267,7 @@ WORKLOADS = {
     "itemsets": _itemsets("Itemsets, support 0.1%; T10I4D100K ten times over", T10, 0.001),
     "itemsets-cluster": _itemsets("The same; 2 workers", T10, 0.001, contenders=DISTRIBUTED),
     "itemsets-shop": _itemsets(
-        "Itemsets, support 0.05%; 2M generated baskets of 5,000 items", shop_baskets, 5e-4
+        "Itemsets, support 0.05%; 512k generated baskets of 5,000 items", shop_baskets, 5e-4
     ),
     "itemsets-retail": _itemsets("Itemsets, support 0.1%; retail", RETAIL, 0.001, 7),
     "itemsets-retail-low": _itemsets("Itemsets, support 0.01%; retail", RETAIL, 0.0001, 5),

@@ -2,7 +2,7 @@ name: baskets
 description: Find which airports the same aircraft serves in a week, as a shop finds what sells together.
 
 params:
-  support: 0.01 # try --set support=0.002
+  support: 0.002 # try --set support=0.01
 
 sources:
   flights: data/flights/

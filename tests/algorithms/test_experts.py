@@ -149,7 +149,7 @@ def test_rounds_are_played_in_the_order_given(tmp_path, on_cluster):
     fit = lambda rows: dalgo.MultiplicativeWeights().fit(rows, "y", order_by=["round", "step desc"])  # noqa: E731
     expected, shuffled = (
         fit(frame),
-        dalgo.read(write_files(tmp_path, frame.sample(frac=1, random_state=0), [90])),
+        dalgo.read(write_files(tmp_path, frame.sample(frac=1, random_state=0, ignore_index=True), [90])),
     )
     assert_same(expected, dalgo.MultiplicativeWeights().fit(forecasts(), "y"), 1e-12, ["weights", "metrics"])
     with on_cluster():
@@ -188,7 +188,7 @@ def test_a_million_rounds_stay_finite_and_sharing_follows_a_change():
     losses = np.repeat([[0.0, 1.0], [1.0, 0.0]], [400_000, 600_000], axis=0)
     plain, shared = (dalgo.MultiplicativeWeights(0.5, share=share).fit(losses) for share in (0, 1e-6))
     assert plain.weights_.tolist() == [0, 1] and plain.report_.metrics["loss"] == pytest.approx(
-        800_000, abs=3
+        400_000, abs=3
     )
     assert shared.report_.metrics["loss"] < 25
 

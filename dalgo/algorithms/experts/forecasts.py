@@ -76,7 +76,7 @@ class Referee:
         return float(played.losses.sum()), float(played.expected_losses.sum())
 
     def step(self, before: State, block: Block) -> tuple[State, Callable[[], Sequence[Any]]]:
-        rounds = self._read(block)
+        rounds, before = self._read(block), State(*before)  # a saved state is a plain tuple
         totals, played = self._totals(rounds), self._played(before, rounds)
         after = State(
             before.rounds + totals.rounds,

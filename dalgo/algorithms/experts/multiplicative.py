@@ -216,7 +216,7 @@ class MultiplicativeWeights(OnlineModel):
         return Referee(self.features_, target, rule, float(low), float(high), predicted, key)
 
     def _play(self, rounds: Table, options: FitOptions) -> tuple[Outcome, Step, Callable[..., Any] | None]:
-        before = self.state_ = State(*self.state_)
+        before = State(*self.state_)
         is_scan = before.standing is None
         # Fixed share's weights cannot be taken to another rate later.
         if self.rate == "fixed" and not self.epsilon and (is_scan or not before.rounds):
