@@ -33,7 +33,7 @@ class Ragged(NamedTuple):
         return read_only(self.starts), read_only(self.values)
 
 
-def starts_of(lengths: Integers) -> Integers:
+def starts_of(lengths: Array) -> Integers:
     starts = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=starts[1:])
     return starts
@@ -183,7 +183,7 @@ def _index(
         for code in basket:
             rank = ranks[np.uint32(code)]
             size += rank >= 0
-            sparse_size += np.uint32(rank) < sparse
+            sparse_size += 1 if np.uint32(rank) < sparse else 0
             if rank >= sparse:
                 dense[np.uint32(rank - sparse), row >> 6] |= bit_of(row)
         if sparse_size and size > 1:

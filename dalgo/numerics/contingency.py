@@ -41,8 +41,13 @@ class Requests(NamedTuple):
             Ragged.of(np.array([*map(len, variables)]), flat), others, starts_of(lines * widths), widths
         )
 
-    def frozen(self) -> tuple[Array, ...]:
-        return *self.variables.frozen(), *map(read_only, self[1:])
+    def frozen(self) -> tuple[Array, Array, Array, Array, Array]:
+        return (
+            *self.variables.frozen(),
+            read_only(self.others),
+            read_only(self.starts),
+            read_only(self.widths),
+        )
 
     def table(self, counts: Integers, index: int) -> Integers:
         return counts[self.starts[index] : self.starts[index + 1]].reshape(-1, self.widths[index])

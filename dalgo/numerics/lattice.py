@@ -98,7 +98,8 @@ class Lattice(NamedTuple):
     ) -> Integers:
         """(3, rules): the whole set, the antecedent and the consequent."""
         out, stack = np.empty((room, 3), np.int32), np.empty((64, 3), np.int64)
-        arrays = *map(read_only, self[:3]), *self.subsets.frozen()
+        tree = read_only(self.counts), read_only(self.last_items), read_only(self.first_child)
+        arrays = *tree, *self.subsets.frozen()
         size = _rules(*arrays, sets.start, sets.stop, confidence, lift, longest_consequent, stack, out)
         return out[:size].T
 

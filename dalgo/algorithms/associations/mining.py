@@ -16,7 +16,7 @@ from dalgo.engine.partitions import Partitions
 from dalgo.engine.task import until_stopped
 from dalgo.errors import DataError, counted
 from dalgo.learning.profile import Levels
-from dalgo.numerics.arrays import Integers
+from dalgo.numerics.arrays import Floats, Integers
 from dalgo.numerics.baskets import Indexed, Projected, Ragged, starts_of
 from dalgo.numerics.lattice import Level
 
@@ -72,7 +72,7 @@ class Search:
                     self._find_level(projected, partners, candidates)
                     candidates = self._next_candidates()
 
-    def _find_items(self, baskets: Partitions[Baskets], column: str) -> Integers:
+    def _find_items(self, baskets: Partitions[Baskets], column: str) -> Floats:
         found, rows, self.null_rows = baskets.reduce(_item_counts, column, label="items")
         self.baskets, found = rows - self.null_rows, found.sorted()
         if not self.baskets:

@@ -30,7 +30,8 @@ class Thresholds(NamedTuple):
 
 def itemset_blocks(levels: Sequence[Level], items: pa.Array, schema: pa.Schema) -> Partitions[Block]:
     """From the shortest, and within a length from those of the commonest items."""
-    counts, supersets = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+    counts: list[Integers] = [np.empty(0, np.int64)]
+    supersets = counts.copy()
     for level, above in zip(levels[1:], [*levels[2:], None], strict=False):
         counts.append(level.counts[::-1])
         supersets.append(level.largest_superset_counts(above)[::-1] if above else 0 * level.counts)

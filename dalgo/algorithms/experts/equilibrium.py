@@ -5,7 +5,7 @@ which both bounds the value from above and gives the rows to add.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -30,6 +30,9 @@ class Payoffs:
     @property
     def nbytes(self) -> int:
         return self.columns.nbytes
+
+
+_Block = TypeVar("_Block", bound=Payoffs)
 
 
 class Equilibrium(NamedTuple):
@@ -71,14 +74,14 @@ class Extremes:
         return Extremes(np.minimum(self.lows, other.lows), np.maximum(self.highs, other.highs))
 
 
-def extremes_of(blocks: Partitions[Payoffs]) -> Extremes:
+def extremes_of(blocks: Partitions[_Block]) -> Extremes:
     if not sum(blocks.lengths or ()):
         raise DataError("the table has no rows")
     return blocks.reduce(_extremes, label="range")
 
 
 def solve(
-    blocks: Partitions[Payoffs], start: Floats, absolute: float, relative: float, max_iter: int
+    blocks: Partitions[_Block], start: Floats, absolute: float, relative: float, max_iter: int
 ) -> Equilibrium:
     """Until the bounds differ by `absolute + relative * |value|`. `start` picks the first rows to try."""
     width, total, numbered = len(start), sum(blocks.lengths or ()), blocks.numbered()

@@ -11,6 +11,7 @@ from dalgo.algorithms.experts.numbers import numbers_of, require_complete
 from dalgo.errors import DataError
 from dalgo.numerics import experts
 from dalgo.numerics.arrays import Floats
+from dalgo.numerics.experts import Played, Rule
 from dalgo.numerics.moments import any_beyond
 from dalgo.numerics.randomness import row_uniforms
 from dalgo.tables.blocks import Block, decoded
@@ -58,7 +59,7 @@ class Judged:
 class Referee:
     experts: list[str]
     target: str | None
-    rule: experts.Rule
+    rule: Rule
     low: float
     high: float
     prediction_type: pa.DataType
@@ -101,7 +102,7 @@ class Referee:
     def predict(self, weights: Floats, block: Block) -> list[pa.Array]:
         """With weights that stay as they are."""
         rounds = self._read(block)
-        rule = experts.Rule(experts.UNSCORED, experts.FIXED, self.rule.prediction, 1.0, 0.0)
+        rule = Rule(experts.UNSCORED, experts.FIXED, self.rule.prediction, 1.0, 0.0)
         behind = -np.log(np.maximum(weights, 1e-300))
         played = experts.play(rule, rounds.forecasts, rounds.outcomes, rounds.outcomes, 0, behind, 0.0)
         return [self._as_given(played.predictions, rounds)]
@@ -150,7 +151,7 @@ class Referee:
             )
         return State(len(rounds.outcomes), totals)
 
-    def _played(self, before: State, rounds: _Rounds) -> experts.Played:
+    def _played(self, before: State, rounds: _Rounds) -> Played:
         count = len(rounds.outcomes) if self.rule.prediction == experts.DRAW else 0
         draws = row_uniforms(self.key, before.rounds, count) if count else np.empty(0)
         standing = before.losses if before.standing is None else before.standing

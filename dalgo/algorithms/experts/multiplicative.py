@@ -224,10 +224,8 @@ class MultiplicativeWeights(OnlineModel):
         referee = self._referee(rounds.schema, options.target)
         if is_scan:
             blocks = rounds.node.read(rounds.columns).map(referee.judged)
-            (loss, expected), after = blocks.reduce_scanned(
-                attrgetter("totals"), before, referee.own_losses, "rounds"
-            )
-            after = after._replace(loss=before.loss + loss, expected_loss=before.expected_loss + expected)
+            own, after = blocks.reduce_scanned(attrgetter("totals"), before, referee.own_losses, "rounds")
+            after = after._replace(loss=before.loss + own[0], expected_loss=before.expected_loss + own[1])
         else:
             after = play_in_turn(rounds, referee.step, before)[-1]
         self.state_ = after

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from dalgo.algorithms.networks.counting import MOST_STATES
 from dalgo.errors import UsageError, counted, listing, unknown_name
-from dalgo.numerics.arrays import Floats
+from dalgo.numerics.arrays import Floats, Integers
 from dalgo.numerics.randomness import row_uniforms
 from dalgo.tables.blocks import Block
 
@@ -62,7 +62,7 @@ class Network(NamedTuple):
     def parameters(self) -> int:
         return sum(table.size - table.size // table.shape[-1] for table in self.tables)
 
-    def index(self, name: str) -> int:
+    def place_of(self, name: str) -> int:
         if name not in self.names:
             raise unknown_name("variable", name, self.names)
         return self.names.index(name)
@@ -91,7 +91,7 @@ class Network(NamedTuple):
     def sampled(self, keys: Sequence[int], rows: range) -> Iterator[Block]:
         """Blocks of `rows.step` rows. A row follows from its position and the variables' keys."""
         for start in rows or [0]:
-            count, codes = min(rows.step, rows.stop - start), {}
+            count, codes = min(rows.step, rows.stop - start), dict[int, Integers]()
             for variable in TopologicalSorter(dict(enumerate(self.parents))).static_order():
                 table, draws = self.tables[variable], row_uniforms(keys[variable], start, count)
                 lines = np.zeros(count, np.intp)

@@ -31,7 +31,7 @@ from dalgo.algorithms.networks.graph import Network, listed_states, parents_from
 from dalgo.algorithms.networks.structure import HillClimbing, chow_liu
 from dalgo.engine import sizing
 from dalgo.engine.partitions import Partitions, logged_passes
-from dalgo.errors import DataError, UsageError, listing, unknown_name
+from dalgo.errors import DataError, UsageError, counted, listing, unknown_name
 from dalgo.learning.estimator import nulls
 from dalgo.learning.inputs import Input, apply_model
 from dalgo.learning.model import Incremental
@@ -110,7 +110,7 @@ class BayesianNetwork(Incremental):
         model = cls.from_params({"edges": network.edges, "states": states})
         model._fitted_params = model.get_params(deep=False)
         model.network_, model.counts_ = tuple(network), None
-        model.target_, model.drops_ = target and network.names[network.index(target)], False
+        model.target_, model.drops_ = target and network.names[network.place_of(target)], False
         outcome = Outcome(model._metrics(), "certified", "The tables were given, and inference is exact.")
         model._report = Report.of(cls.algorithm(), outcome, 0, 0)
         return model
@@ -133,14 +133,14 @@ class BayesianNetwork(Incremental):
     def query(self, variable: str, evidence: _Observed = None) -> dict[Any, float]:
         """From each of the variable's states to its probability, given the evidence."""
         network = self._fitted_network
-        index = network.index(variable)
+        index = network.place_of(variable)
         found = queries.posterior(network, [index], queries.coded_evidence(network, evidence))
         return dict(zip(network.states[index].to_pylist(), found[:, 0].tolist(), strict=True))
 
     def joint(self, variables: str | Sequence[str] | None = None, evidence: _Observed = None) -> Table:
         """Each joint state of these variables, or of all, and its `probability` given the evidence."""
         network = self._fitted_network
-        wanted = [network.index(name) for name in dict.fromkeys(flatten(variables or network.names))]
+        wanted = [network.place_of(name) for name in dict.fromkeys(flatten(variables or network.names))]
         observed, schema = queries.coded_evidence(network, evidence), self._joint_schema(wanted)
 
         def blocks() -> Partitions[Any]:
@@ -189,7 +189,7 @@ class BayesianNetwork(Incremental):
     def predicting(self, target: str | None) -> Self:
         """The same network with another target, as for a table's `predict`."""
         network, model = self._fitted_network, self._as_fitted()
-        model.target_ = self.target_ if target is None else network.names[network.index(target)]
+        model.target_ = self.target_ if target is None else network.names[network.place_of(target)]
         return model
 
     @property
@@ -295,7 +295,9 @@ class BayesianNetwork(Incremental):
         )
         unmet = sum(int(np.count_nonzero(each.sum(axis=-1) == 0)) for each in counts)
         notes = (
-            (f"No row has {unmet:,} of the parents' joint states; their lines are uniform.",) if unmet else ()
+            (f"The tables are uniform for {counted(unmet, 'joint state')} of parents that no row has.",)
+            if unmet
+            else ()
         )
         guarantee: Any = "none" if is_learned and self.structure != "chow_liu" else "certified"
         outcome = Outcome(self._metrics(), guarantee, statement, notes)
@@ -303,7 +305,7 @@ class BayesianNetwork(Incremental):
 
     def _structure(self, counter: Counter) -> tuple[list[tuple[int, ...]], str]:
         if self.structure == "chow_liu":
-            root = self._network.index(self.target_) if self.target_ else 0
+            root = self._network.place_of(self.target_) if self.target_ else 0
             return chow_liu(counter, root), "No other tree has a greater likelihood."
         parents = HillClimbing(counter, self.max_parents or math.inf).run(self.structure != "greedy")
         return parents, "No change of one edge raises BIC; another structure may."
@@ -365,7 +367,7 @@ class BayesianNetwork(Incremental):
         if self.target_ is None:
             raise UsageError("the network needs a `target`, the variable to predict")
         network = self._network
-        target = network.index(self.target_)
+        target = network.place_of(self.target_)
         observed = [
             each for each, name in enumerate(network.names) if name in schema.names and each != target
         ]

@@ -29,7 +29,7 @@ class UnseenState(NamedTuple):
 def coded_evidence(network: Network, evidence: Mapping[str, Any] | None) -> Evidence:
     coded = {}
     for name, state in (evidence or {}).items():
-        variable = network.index(name)
+        variable = network.place_of(name)
         states = network.states[variable].to_pylist()
         if state in states:
             coded[variable] = np.array([states.index(state)])
