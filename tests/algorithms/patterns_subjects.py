@@ -47,5 +47,5 @@ SUBJECTS = {
     "zero_sum_game": Subject({}, positive, {}, None),
     "linear_program": Subject({"objective": [1.0, 1.05, 0.95]}, positive, {"target": "d"}, None),
     "bayesian_network": Subject({"alpha": 0.5}, weather, {"target": "rain"}),
-    "q_iteration": Subject({"discount": 0.8}, transitions, {}),
+    "qiteration": Subject({"discount": 0.8}, transitions, {}),
 }
