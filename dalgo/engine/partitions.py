@@ -8,6 +8,7 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from itertools import accumulate, chain
@@ -27,6 +28,8 @@ Mapped = TypeVar("Mapped")
 Summary = TypeVar("Summary")
 
 _MERGED_AT_ONCE = 8
+
+_logs: ContextVar[tuple[list[str], ...]] = ContextVar("logs", default=())
 
 
 @dataclass(frozen=True)
@@ -119,6 +122,30 @@ class Partitions(Generic[Block]):
         )
         return Partitions(tuple(streams), self.graph, self.task_bytes), total
 
+    def reduce_scanned(
+        self,
+        kernel: Callable[[Block], Summary],
+        start: Summary,
+        use: Callable[..., Mapped],
+        label: str = "scan",
+    ) -> tuple[Mapped, Summary]:
+        """As `scan` and then a `reduce` of `use`, but in one pass: each partition is read once.
+
+        It is kept until those before it have been summed. Blocks need a length and `nbytes`.
+        """
+        name, graph, uses = unique_name(label), dict(self.graph), []
+        before: Any = DataNode(None, start)
+        for index, stream in enumerate(self.streams):
+            kept, total, after = ((f"{stage}-{name}", index) for stage in ("store", "sum", "prefix"))
+            graph[kept] = Task(kept, _store, name, stream)
+            graph[total] = Task(total, _stored_summary, TaskRef(kept), kernel)
+            graph[after] = Task(after, merge, before, TaskRef(total))
+            last = TaskRef(after) if index == len(self) - 1 else None
+            uses.append(Task(None, _used, TaskRef(kept), before, kernel, use, last))
+            before = TaskRef(after)
+        used, (whole,) = replace(self, graph=graph)._run(label, uses)[0]
+        return used, whole
+
     def fold(
         self, step: Callable[..., Summary], state: Summary, *args: Any, label: str = "fold"
     ) -> list[Summary]:
@@ -188,6 +215,8 @@ class Partitions(Generic[Block]):
             for key, group in zip(level, groups, strict=True):
                 graph[key] = Task(key, _merge_all, *map(TaskRef, group))
 
+        for log in _logs.get():
+            log.append(label)
         session = current_session()
         with session.observer.watch_pass(label, len(leaves)) as on_progress:
             (result, tallies), handles = session.scheduler.run(
@@ -196,6 +225,17 @@ class Partitions(Generic[Block]):
         for event, rows in tallies.items():
             session.observer.tallied(event, rows)
         return result, handles
+
+
+@contextmanager
+def logged_passes() -> Iterator[list[str]]:
+    """The labels of the passes that are run inside the `with`, those of a table's own steps included."""
+    log: list[str] = []
+    token = _logs.set((*_logs.get(), log))
+    try:
+        yield log
+    finally:
+        _logs.reset(token)
 
 
 def merge(left: Any, right: Any) -> Any:
@@ -251,6 +291,17 @@ def _scanned(
         before = before if waiting is None else merge(before, kernel(waiting, *args))
         yield before, block
         waiting = block
+
+
+def _stored_summary(stored: Stored, kernel: Callable[..., Any]) -> Any:
+    return _summarise(stored.blocks(), kernel, ())
+
+
+def _used(
+    stored: Stored, before: Any, kernel: Callable[..., Any], use: Callable[..., Any], last: Any
+) -> tuple[Any, list[Any]]:
+    scanned = _scanned(_measured(Stored.blocks, stored), before, kernel, ())
+    return _summarise(scanned, use, ()), [] if last is None else [last]
 
 
 def _folded(
