@@ -18,12 +18,27 @@ import numpy as np
 from dalgo.numerics.arrays import Array, Floats, Integers, aligned_zeros, read_only
 from dalgo.numerics.compiler import inlined, kernel
 from dalgo.numerics.matrix import Matrix
-from dalgo.numerics.simd import SQUARE, WIDE, load, prefetch, splat, store, total, transpose, where_less
+from dalgo.numerics.simd import (
+    SQUARE,
+    WIDE,
+    load,
+    magnitude,
+    prefetch,
+    splat,
+    store,
+    total,
+    transpose,
+    where_less,
+)
+from dalgo.numerics.tiles import TIE, TILE, gather_tile, load_tile
 
-_TILE = 64  # rows worked on while they are in the first-level cache
 _STRIP_BYTES = 2**18  # of rows that are labelled and then summed while they are in the second-level cache
 _GROUP = 4  # centres scored together
-_TIE = 1 - 1e-12  # distances this close are equal but for rounding, and the lower label wins
+_TOUCHING = 1e-100  # a row this near to its centre has no direction from it
+
+#: What `assign` sums beside weights and squared distances: nothing; distances too; or also
+#: Weiszfeld's terms, for which each row's offset is divided by its distance.
+SQUARES, LENGTHS, PULLS = range(3)
 
 
 class Assignment(NamedTuple):
@@ -33,6 +48,9 @@ class Assignment(NamedTuple):
     weights: Floats  # (centres,) of the rows of each centre
     offsets: Floats  # (centres, width) their weighted sum of (row - centre)
     costs: Floats  # (centres,) their weighted sum of squared distances
+    lengths: Floats  # (centres,) their weighted sum of distances; 0 with `SQUARES`
+    pulls: Floats  # (centres,) with `PULLS`, their sum of weight / distance
+    resting: Floats  # (centres,) with `PULLS`, the weight of the rows that lie on the centre
 
 
 class Earlier(NamedTuple):
@@ -55,6 +73,7 @@ def assign(
     scale: Floats,
     weights: Floats | None = None,
     earlier: Earlier | None = None,
+    summing: int = SQUARES,
 ) -> Assignment:
     """Each row's nearest centre, and each centre's sums over its rows."""
     rows, (count, width) = len(matrix), centres.shape
@@ -78,81 +97,61 @@ def assign(
             earlier.seconds.copy(),
         )
         moves = np.sqrt(np.square((centres - earlier.centres) * scale).sum(axis=1))
-    offsets, tallies = aligned_zeros((count, padded)), np.zeros((count, 2))
-    by_column, by_row = aligned_zeros((2, padded, _TILE))
-    strip = _TILE * min(max(_STRIP_BYTES // (8 * padded * _TILE), 1), 16)
-    rough_tile = aligned_zeros((width + 4, _TILE), np.float32)
+    offsets, tallies = aligned_zeros((count, padded)), np.zeros((count, 5))
+    by_column, by_row = aligned_zeros((2, padded, TILE))
+    strip = TILE * min(max(_STRIP_BYTES // (8 * padded * TILE), 1), 16)
+    rough_tile = aligned_zeros((width + 4, TILE), np.float32)
     _assign(
-        (matrix.values, matrix.codes, read_only(np.ones(rows) if weights is None else weights)),
+        (matrix.values, matrix.codes, read_only(np.ones(rows) if weights is None else weights), summing),
         (exact, origin, rough, slack, moves),
-        (by_column, by_row.reshape(_TILE, padded), rough_tile, np.empty(strip, np.uint32)),
+        (by_column, by_row.reshape(TILE, padded), rough_tile, np.empty(strip, np.uint32)),
         (labels, distances, seconds, offsets, tallies),
     )
-    return Assignment(labels, distances, seconds, tallies[:, 0], offsets[:, :width], tallies[:, 1])
+    return Assignment(labels, distances, seconds, tallies[:, 0], offsets[:, :width], *tallies.T[1:])
+
+
+def sums_about(
+    matrix: Matrix, labels: Integers, centres: Floats, scale: Floats, weights: Floats
+) -> Assignment:
+    """As `assign` with `LENGTHS`, for rows whose centres are given and need not be their nearest."""
+    beyond_doubt = np.full(len(labels), np.inf, np.float32)
+    given = Earlier(centres, labels.astype(np.int32, copy=False), np.zeros(len(labels)), beyond_doubt)
+    return assign(matrix, centres, scale, weights, given, LENGTHS)
 
 
 def squared_distances(matrix: Matrix, centres: Floats, scale: Floats) -> Floats:
     """All the squared distances, (centres, rows), in float64."""
+    return _to_each(matrix, centres, scale, False)
+
+
+def all_distances(matrix: Matrix, centres: Floats, scale: Floats, manhattan: bool = False) -> Floats:
+    """(centres, rows), in float64."""
+    found = _to_each(matrix, centres, scale, manhattan)
+    return found if manhattan else np.sqrt(found, out=found)
+
+
+def _to_each(matrix: Matrix, centres: Floats, scale: Floats, manhattan: bool) -> Floats:
     rows = len(matrix)
-    result = np.empty((len(centres), -(-rows // _TILE) * _TILE))
-    tile = aligned_zeros((matrix.width, _TILE))
-    _squared_distances(matrix.values, matrix.codes, read_only(centres), read_only(scale), tile, result)
+    result = np.empty((len(centres), -(-rows // TILE) * TILE))
+    tile = aligned_zeros((matrix.width, TILE))
+    _sum_gaps(matrix.values, matrix.codes, read_only(centres), read_only(scale), manhattan, tile, result)
     return result[:, :rows]
 
 
 @kernel
-def _load_tile(values: Array, codes: Array, start: int, size: int, tile: Array) -> None:
-    numeric, rows = values.shape
-    for column in range(numeric):
-        if size == _TILE:
-            store(tile, column * _TILE, load(values, column * rows + start, _TILE))
-        else:
-            for row in range(size):
-                tile[column, row] = values[column, start + row]
-    if len(codes):
-        _clear_indicators(numeric, tile)
-        for row in range(size):
-            _set_indicators(codes, start + row, tile, row)
-
-
-@kernel
-def _gather_tile(values: Array, codes: Array, rows: Array, tile: Array) -> None:
-    for column in range(len(values)):
-        for row in range(len(rows)):
-            tile[column, row] = values[column, rows[row]]
-    if len(codes):
-        _clear_indicators(len(values), tile)
-        for row in range(len(rows)):
-            _set_indicators(codes, np.int64(rows[row]), tile, row)
-
-
-@inlined
-def _clear_indicators(numeric: int, tile: Array) -> None:
-    for column in range(numeric, len(tile)):
-        store(tile, column * _TILE, splat(0.0, _TILE))
-
-
-@inlined
-def _set_indicators(codes: Array, source: Any, tile: Array, row: int) -> None:
-    for feature in range(len(codes)):
-        if codes[feature, source] >= 0:
-            tile[codes[feature, source], row] = 1.0
-
-
-@kernel
-def _squared_distances(
-    values: Array, codes: Array, centres: Array, scale: Array, tile: Array, out: Array
+def _sum_gaps(
+    values: Array, codes: Array, centres: Array, scale: Array, manhattan: bool, tile: Array, out: Array
 ) -> None:
     rows = values.shape[1]
-    for start in range(0, rows, _TILE):
-        _load_tile(values, codes, start, min(_TILE, rows - start), tile)
+    for start in range(0, rows, TILE):
+        load_tile(values, codes, start, min(TILE, rows - start), tile)
         for centre in range(len(centres)):
-            squares = splat(0.0, _TILE)
+            sums = splat(0.0, TILE)
             for column in range(len(tile)):
-                gap = load(tile, column * _TILE, _TILE) - splat(centres[centre, column], _TILE)
-                gap = gap * splat(scale[column], _TILE)
-                squares += gap * gap
-            store(out, centre * out.shape[1] + start, squares)
+                gap = load(tile, column * TILE, TILE) - splat(centres[centre, column], TILE)
+                gap = gap * splat(scale[column], TILE)
+                sums = sums + magnitude(gap) if manhattan else sums + gap * gap
+            store(out, centre * out.shape[1] + start, sums)
 
 
 @kernel
@@ -205,14 +204,14 @@ def _rank(score: Any, label: int, best: Any, second: Any, labels: Any) -> tuple[
 def _score_tile(tile: Array, rough: Array, rounding: float) -> None:
     """Write under the tile's columns each row's best label, its lead, its norm and second distance."""
     width = rough.shape[1] - 1
-    for first in range(0, _TILE, WIDE):
+    for first in range(0, TILE, WIDE):
         best = second = splat(np.float32(np.inf), WIDE)
         labels = norms = splat(np.float32(0), WIDE)
         for group in range(len(rough)):
             a, b = splat(rough[group, width, 0], WIDE), splat(rough[group, width, 1], WIDE)
             c, d = splat(rough[group, width, 2], WIDE), splat(rough[group, width, 3], WIDE)
             for column in range(width):
-                x = load(tile, column * _TILE + first, WIDE)
+                x = load(tile, column * TILE + first, WIDE)
                 a += x * splat(rough[group, column, 0], WIDE)
                 b += x * splat(rough[group, column, 1], WIDE)
                 c += x * splat(rough[group, column, 2], WIDE)
@@ -222,29 +221,34 @@ def _score_tile(tile: Array, rough: Array, rounding: float) -> None:
             best, second, labels = _rank(c, group * _GROUP + 2, best, second, labels)
             best, second, labels = _rank(d, group * _GROUP + 3, best, second, labels)
         for column in range(width):
-            x = load(tile, column * _TILE + first, WIDE)
+            x = load(tile, column * TILE + first, WIDE)
             norms += x * x
-        store(tile, width * _TILE + first, labels)
-        store(tile, (width + 1) * _TILE + first, second - best)
-        store(tile, (width + 2) * _TILE + first, norms)
-        store(tile, (width + 3) * _TILE + first, second + norms * splat(np.float32(1 - 2 * rounding), WIDE))
-    for row in range(_TILE):
+        store(tile, width * TILE + first, labels)
+        store(tile, (width + 1) * TILE + first, second - best)
+        store(tile, (width + 2) * TILE + first, norms)
+        store(tile, (width + 3) * TILE + first, second + norms * splat(np.float32(1 - 2 * rounding), WIDE))
+    for row in range(TILE):
         # Capped, since a score that overflowed is not infinitely far.
         tile[width + 3, row] = np.sqrt(min(max(tile[width + 3, row], np.float32(0)), np.float32(1e30)))
 
 
+@inlined
+def _squared_distance(by_row: Array, row: int, exact: Array, centre: int) -> float:
+    count, padded = len(exact) - 1, exact.shape[1]
+    squares = splat(0.0, SQUARE)
+    for column in range(0, padded, SQUARE):
+        gap = load(by_row, row * padded + column, SQUARE) - load(exact, centre * padded + column, SQUARE)
+        gap = gap * load(exact, count * padded + column, SQUARE)
+        squares += gap * gap
+    return total(squares)
+
+
 @kernel
 def _nearest_exactly(point: Array, exact: Array) -> int:
-    count, padded = len(exact) - 1, exact.shape[1]
     nearest, least = 0, np.inf
-    for centre in range(count):
-        squares = splat(0.0, SQUARE)
-        for column in range(0, padded, SQUARE):
-            gap = load(point, column, SQUARE) - load(exact, centre * padded + column, SQUARE)
-            gap = gap * load(exact, count * padded + column, SQUARE)
-            squares += gap * gap
-        distance = total(squares)
-        if distance < least * _TIE:
+    for centre in range(len(exact) - 1):
+        distance = _squared_distance(point, 0, exact, centre)
+        if distance < least * TIE:
             nearest, least = centre, distance
     return nearest
 
@@ -257,8 +261,8 @@ def _label_tile(rows: Array, centres: Any, scratch: Any, out: Any) -> None:
     labels, _, seconds, _, _ = out
     width, count = len(origin), len(exact) - 1
     for column in range(width):
-        gaps = load(by_column, column * _TILE, _TILE) - splat(origin[column], _TILE)
-        store(rough_tile, column * _TILE, gaps * splat(exact[count, column], _TILE))
+        gaps = load(by_column, column * TILE, TILE) - splat(origin[column], TILE)
+        store(rough_tile, column * TILE, gaps * splat(exact[count, column], TILE))
     _score_tile(rough_tile, rough, slack[count])
     for row in range(len(rows)):
         label, second = np.uint32(rough_tile[width, row]), rough_tile[width + 3, row]
@@ -271,12 +275,14 @@ def _label_tile(rows: Array, centres: Any, scratch: Any, out: Any) -> None:
 
 
 @kernel
-def _sum_tile(values: Array, start: int, weights: Array, exact: Array, scratch: Any, out: Any) -> None:
+def _sum_tile(
+    values: Array, start: int, weights: Array, summing: int, exact: Array, scratch: Any, out: Any
+) -> None:
     by_column, by_row, _, doubtful = scratch
     labels, distances, _, offsets, tallies = out
     count, padded = len(exact) - 1, exact.shape[1]
     for column in range(0, padded, SQUARE):
-        for row in range(0, _TILE, SQUARE):
+        for row in range(0, TILE, SQUARE):
             transpose(by_column, column, row, by_row)
     labels, distances = labels[start:], distances[start:]
     for row in range(len(weights)):
@@ -284,15 +290,23 @@ def _sum_tile(values: Array, start: int, weights: Array, exact: Array, scratch: 
         for column in range(row >> 3, len(values), 8):
             prefetch(values, column * values.shape[1] + start + len(doubtful) + (row & 7) * 8)
         label, weight, squares = np.uint32(labels[row]), weights[row], splat(0.0, SQUARE)
+        pull = weight
+        if summing == PULLS:
+            length = np.sqrt(_squared_distance(by_row, row, exact, int(label)))
+            pull = weight / length if length > _TOUCHING else 0.0
+            tallies[label, 3] += pull
+            tallies[label, 4] += 0.0 if length > _TOUCHING else weight
         for column in range(0, padded, SQUARE):
             at = int(label) * padded + column
             gap = load(by_row, row * padded + column, SQUARE) - load(exact, at, SQUARE)
-            store(offsets, at, load(offsets, at, SQUARE) + gap * splat(weight, SQUARE))
+            store(offsets, at, load(offsets, at, SQUARE) + gap * splat(pull, SQUARE))
             gap = gap * load(exact, count * padded + column, SQUARE)
             squares += gap * gap
         distances[row] = distance = total(squares)
         tallies[label, 0] += weight
         tallies[label, 1] += weight * distance
+        if summing != SQUARES:
+            tallies[label, 2] += weight * np.sqrt(distance)
 
 
 @kernel
@@ -310,7 +324,7 @@ def _find_doubtful(start: int, stop: int, moves: Array, farthest: float, out: An
 
 @kernel
 def _assign(data: Any, centres: Any, scratch: Any, out: Any) -> None:
-    values, codes, weights = data
+    values, codes, weights, summing = data
     exact, moves, tile, doubtful = centres[0], centres[4], scratch[0], scratch[3]
     farthest = 0.0
     for move in moves:
@@ -319,15 +333,15 @@ def _assign(data: Any, centres: Any, scratch: Any, out: Any) -> None:
         stop = min(first + len(doubtful), len(weights))
         found = _find_doubtful(first, stop, moves, farthest, out, doubtful) if len(moves) else stop - first
         gathers = 3 * found < 2 * (stop - first)  # with more, it is quicker to score them all
-        for start in range(0, found if gathers else 0, _TILE):
-            rows = doubtful[start : min(start + _TILE, found)]
-            _gather_tile(values, codes, rows, tile)
+        for start in range(0, found if gathers else 0, TILE):
+            rows = doubtful[start : min(start + TILE, found)]
+            gather_tile(values, codes, rows, tile)
             _label_tile(rows, centres, scratch, out)
-        for start in range(first, stop, _TILE):
-            size = min(_TILE, stop - start)
-            _load_tile(values, codes, start, size, tile)
+        for start in range(first, stop, TILE):
+            size = min(TILE, stop - start)
+            load_tile(values, codes, start, size, tile)
             if not gathers:
                 for row in range(size):
                     doubtful[row] = start + row
                 _label_tile(doubtful[:size], centres, scratch, out)
-            _sum_tile(values, start, weights[start : start + size], exact, scratch, out)
+            _sum_tile(values, start, weights[start : start + size], summing, exact, scratch, out)

@@ -111,6 +111,38 @@ def where_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
 
 
 @intrinsic
+def any_less(_: Any, left: Any, right: Any) -> Any:
+    """`(left < right).any()`."""
+
+    def generate(_context: Any, builder: Any, _: Any, args: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered("<", args[0], args[1]), ir.IntType(left.lanes))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(left, right), generate
+
+
+def _lane_by_lane(name: str, vector: Any) -> Any:
+    def generate(_context: Any, builder: Any, _: Any, args: Any) -> Any:
+        full_name = f"llvm.{name}.v{vector.lanes}f{vector.dtype.bitwidth}"
+        signature = ir.FunctionType(args[0].type, [args[0].type])
+        return builder.call(cgutils.get_or_insert_function(builder.module, signature, full_name), args)
+
+    return vector(vector), generate
+
+
+@intrinsic
+def root(_: Any, vector: Any) -> Any:
+    """`np.sqrt(vector)`."""
+    return _lane_by_lane("sqrt", vector)
+
+
+@intrinsic
+def magnitude(_: Any, vector: Any) -> Any:
+    """`np.abs(vector)`."""
+    return _lane_by_lane("fabs", vector)
+
+
+@intrinsic
 def total(_: Any, vector: Any) -> Any:
     """The sum of the lanes."""
 
@@ -164,3 +196,4 @@ _define(operator.add, "fadd")
 _define(operator.iadd, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")

@@ -1,4 +1,4 @@
-"""Searching a sample for good k-means centres: greedy seeding, then swaps.
+"""Searching a sample for good centres: greedy seeding, then swaps.
 
 Seeding alone often leaves two centres in one cluster and one across two, which Lloyd's iteration
 cannot mend. A swap adds centres where the cost is highest, lets all settle, and removes those whose
@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from dalgo.algorithms.clustering.lloyd import lloyd
+from dalgo.algorithms.clustering.lloyd import Objective, Service, lloyd
 from dalgo.learning.dataset import Rows
 from dalgo.numerics.arrays import Floats, Integers
-from dalgo.numerics.distances import Assignment, assign, squared_distances
+from dalgo.numerics.distances import squared_distances
 from dalgo.numerics.matrix import Matrix
 
 _SETTLING_ITERATIONS = 12
@@ -43,7 +43,7 @@ def draw(masses: Floats, count: int, generator: np.random.Generator) -> Integers
     )
 
 
-def greedy_seeds(sample: Rows, count: int, scale: Floats, generator: np.random.Generator) -> Floats:
+def greedy_seeds(sample: Rows, count: int, objective: Objective, generator: np.random.Generator) -> Floats:
     """k-means++, taking the best of several draws at each step."""
     matrix, weights = sample.matrix, sample.weights
     centres, nearest = np.empty((count, matrix.width)), np.full(len(sample), np.inf)
@@ -54,32 +54,34 @@ def greedy_seeds(sample: Rows, count: int, scale: Floats, generator: np.random.G
             else draw(weights, 1, generator)
         )
         points = matrix.points(trials)
-        distances = np.minimum(squared_distances(matrix, points, scale), nearest)
+        distances = np.minimum(objective.to_each(matrix, points), nearest)
         best = _first_least(np.einsum("ij,j->i", distances, weights))
         centres[index], nearest = points[best], distances[best]
     return centres
 
 
-def settle(sample: Rows, centres: Floats, scale: Floats) -> tuple[Floats, Assignment]:
+def settle(sample: Rows, centres: Floats, objective: Objective) -> tuple[Floats, Service]:
     gain = _gain_worth_having(centres)
     centres = lloyd(
-        sample, centres, scale, tolerance=1e-300, max_iter=_SETTLING_ITERATIONS, least_gain=gain
+        sample, centres, objective, tolerance=1e-300, max_iter=_SETTLING_ITERATIONS, least_gain=gain
     ).centres
-    return centres, assign(sample.matrix, centres, scale, sample.weights)
+    return centres, objective.assign(sample.matrix, centres, sample.weights)
 
 
-def improve(sample: Rows, centres: Floats, scale: Floats, generator: np.random.Generator) -> Floats:
+def improve(sample: Rows, centres: Floats, objective: Objective, generator: np.random.Generator) -> Floats:
     """Swap many centres at once while that pays, then fewer."""
     count = len(centres)
-    centres, state = settle(sample, centres, scale)
+    centres, state = settle(sample, centres, objective)
     sizes = [size for size in (count // 8, count // 24) if size > 3] + [3, 2, 1]
     sizes = [min(size, count, len(sample) - count) for size in sizes] if 1 < count < len(sample) else []
     for _ in range(_MOST_SWAPS):
         if not sizes or not state.costs.any():
             break
         added = _splitting_points(sample, centres, state, sizes[0], generator)
-        grown, crowded = settle(sample, np.vstack([centres, added]), scale)
-        trial, outcome = settle(sample, _without_least_useful(sample, grown, crowded, count, scale), scale)
+        grown, crowded = settle(sample, np.vstack([centres, added]), objective)
+        trial, outcome = settle(
+            sample, _without_least_useful(sample, grown, crowded, count, objective), objective
+        )
         gain = 1 - outcome.costs.sum() / state.costs.sum()
         if gain > 1e-9:
             centres, state = trial, outcome
@@ -107,7 +109,7 @@ def _ascending(amounts: Floats) -> Integers:
 
 
 def _splitting_points(
-    sample: Rows, centres: Floats, state: Assignment, count: int, generator: np.random.Generator
+    sample: Rows, centres: Floats, state: Service, count: int, generator: np.random.Generator
 ) -> Floats:
     """For each of the costliest clusters, a point part of the way to a row drawn by its own cost.
 
@@ -117,15 +119,15 @@ def _splitting_points(
     for cluster in _ascending(state.costs)[::-1][:count]:
         if state.costs[cluster] > 0:
             members = np.flatnonzero(state.labels == cluster)
-            chosen.append(members[draw(sample.weights[members] * state.distances[members], 1, generator)[0]])
+            chosen.append(members[draw(sample.weights[members] * state.row_costs[members], 1, generator)[0]])
     split = centres[state.labels[chosen]]
     return split + (sample.matrix.points(np.array(chosen)) - split) / np.sqrt(sample.matrix.width)
 
 
 def _without_least_useful(
-    sample: Rows, centres: Floats, state: Assignment, keep: int, scale: Floats
+    sample: Rows, centres: Floats, state: Service, keep: int, objective: Objective
 ) -> Floats:
-    leads = np.maximum(np.square(state.seconds, dtype=float) - state.distances, 0)
+    leads = np.maximum(state.seconds.astype(float) ** objective.power - state.row_costs, 0)
     losses = np.bincount(state.labels, sample.weights * leads, len(centres))
     kept, spared = np.ones(len(centres), bool), np.zeros(len(centres), bool)
     matrix, order = as_matrix(centres), np.argsort(losses, kind="stable")
@@ -134,6 +136,6 @@ def _without_least_useful(
         removed = order[free[order]][0]
         kept[removed] = False
         # Each of two close centres is cheap to lose only while the other stays.
-        distances = squared_distances(matrix, centres[removed][None], scale)[0]
+        distances = objective.to_each(matrix, centres[removed][None])[0]
         spared[np.argmin(np.where(kept, distances, np.inf))] = True
     return centres[kept]

@@ -1,0 +1,125 @@
+"""Rows in tiles: 64 of them, a column at a time, so that a kernel works on all 64 at once.
+
+Kernels that take ready tiles see only dense float64, so each is compiled once whatever the input.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dalgo.numerics.arrays import Array, Floats, aligned_zeros, read_only
+from dalgo.numerics.compiler import inlined, kernel
+from dalgo.numerics.matrix import Matrix
+from dalgo.numerics.simd import load, magnitude, splat, store
+
+TILE = 64  # rows worked on while they are in the first-level cache
+BAND = 4  # a tile has whole bands of columns; the spare ones are 0
+TIE = 1 - 1e-12  # distances this close are equal but for rounding, and the lower label wins
+
+_PIECE_VALUES = 2**16  # they stay in the second-level cache
+
+
+def whole_tiles(rows: int) -> int:
+    """The rows, rounded up."""
+    return -(-rows // TILE) * TILE
+
+
+def padded(values: Array, filler: float = 0.0) -> Floats:
+    """A number for each row, and the filler for the spare rows of the last tile."""
+    result = np.full(whole_tiles(len(values)), filler)
+    result[: len(values)] = values
+    return result
+
+
+def as_tiles(matrix: Matrix, origin: Floats, scale: Floats) -> Floats:
+    """`(row - origin) * scale` for every row, as (tiles, columns, TILE)."""
+    tiles = _blank(matrix, len(matrix))
+    _fill(matrix.values, matrix.codes, 0, read_only(origin), read_only(scale), tiles)
+    return tiles
+
+
+def in_tiles(
+    matrix: Matrix, origin: Floats, scale: Floats, beside: int = 0
+) -> Iterator[tuple[slice, Floats]]:
+    """`as_tiles` a piece at a time, each with its place among `whole_tiles` rows and overwriting the last.
+
+    The caller keeps `beside` more numbers for each row of a piece.
+    """
+    step = max(whole_tiles(_PIECE_VALUES // (matrix.width + beside)), 4 * TILE)
+    space, origin, scale = _blank(matrix, min(step, len(matrix))), read_only(origin), read_only(scale)
+    for start in range(0, len(matrix), step):
+        rows = min(step, whole_tiles(len(matrix) - start))
+        tiles = space[: rows // TILE]
+        _fill(matrix.values, matrix.codes, start, origin, scale, tiles)
+        yield slice(start, start + rows), tiles
+
+
+def _blank(matrix: Matrix, rows: int) -> Floats:
+    return aligned_zeros((whole_tiles(rows) // TILE, -(-matrix.width // BAND) * BAND, TILE))
+
+
+@inlined
+def gaps_to(tile: Array, point: Array, manhattan: bool) -> Any:
+    """From each row of the tile: the Manhattan distance, or the square of the Euclidean."""
+    sums = splat(0.0, TILE)
+    if manhattan:
+        for column in range(len(point)):
+            sums += magnitude(load(tile, column * TILE, TILE) - splat(point[column], TILE))
+    else:
+        for column in range(len(point)):
+            gap = load(tile, column * TILE, TILE) - splat(point[column], TILE)
+            sums += gap * gap
+    return sums
+
+
+@kernel
+def _fill(values: Array, codes: Array, first: int, origin: Array, scale: Array, tiles: Array) -> None:
+    for index in range(len(tiles)):
+        start, tile = first + index * TILE, tiles[index]
+        size = min(TILE, values.shape[1] - start)
+        load_tile(values, codes, start, size, tile)
+        for column in range(len(origin)):
+            gaps = load(tile, column * TILE, TILE) - splat(origin[column], TILE)
+            store(tile, column * TILE, gaps * splat(scale[column], TILE))
+            for row in range(size, TILE):
+                tile[column, row] = 0.0
+
+
+@kernel
+def load_tile(values: Array, codes: Array, start: int, size: int, tile: Array) -> None:
+    numeric, rows = values.shape
+    for column in range(numeric):
+        if size == TILE:
+            store(tile, column * TILE, load(values, column * rows + start, TILE))
+        else:
+            for row in range(size):
+                tile[column, row] = values[column, start + row]
+    if len(codes):
+        _clear_indicators(numeric, tile)
+        for row in range(size):
+            _set_indicators(codes, start + row, tile, row)
+
+
+@kernel
+def gather_tile(values: Array, codes: Array, rows: Array, tile: Array) -> None:
+    for column in range(len(values)):
+        for row in range(len(rows)):
+            tile[column, row] = values[column, rows[row]]
+    if len(codes):
+        _clear_indicators(len(values), tile)
+        for row in range(len(rows)):
+            _set_indicators(codes, np.int64(rows[row]), tile, row)
+
+
+@inlined
+def _clear_indicators(numeric: int, tile: Array) -> None:
+    for column in range(numeric, len(tile)):
+        store(tile, column * TILE, splat(0.0, TILE))
+
+
+@inlined
+def _set_indicators(codes: Array, source: Any, tile: Array, row: int) -> None:
+    for feature in range(len(codes)):
+        if codes[feature, source] >= 0:
+            tile[codes[feature, source], row] = 1.0
