@@ -97,7 +97,7 @@ def test_ties_and_equal_rows_give_a_valid_tree(method):
     assert adjusted_rand_score(model.labels_, np.unique(points, axis=0, return_inverse=True)[1]) == 1
 
 
-@pytest.mark.parametrize("copies", [1, 40])
+@pytest.mark.parametrize("copies", [1, 60])
 @pytest.mark.parametrize(
     ("name", "method"),
     [
@@ -111,7 +111,7 @@ def test_ties_and_equal_rows_give_a_valid_tree(method):
 )
 def test_published_labels_are_recovered_exactly_and_through_micro_clusters(known_data, name, method, copies):
     points, labels = (np.loadtxt(known_data / f"clustering/{name}.{part}") for part in ("data", "labels0"))
-    copies = min(copies, 40_000 // len(points))
+    copies = min(copies, 30_000 // len(points))
     points, labels = np.tile(points, (copies, 1)), np.tile(labels, copies)
     points += np.random.default_rng(0).normal(size=points.shape) * points.std() * 0.002 * (copies > 1)
     model = tree(method, len(set(labels))).fit(points)

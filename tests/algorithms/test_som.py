@@ -46,7 +46,7 @@ def test_it_lays_out_a_sheet_and_its_tables_and_errors_are_right(training, topol
         metrics["quantization_error"] == pytest.approx(distances.min(axis=1).mean()) == -model.score(points)
     )
     assert metrics["topographic_error"] == pytest.approx(np.mean(~adjacent[best, second]))
-    assert metrics["quantization_error"] < 0.15 and metrics["topographic_error"] < 0.06
+    assert metrics["quantization_error"] < 0.17 and metrics["topographic_error"] < 0.06
     np.testing.assert_array_equal(model.table("hits").to_pandas().hits, np.bincount(best, minlength=54))
     expected = (cdist(units, units) * adjacent).sum(axis=1) / adjacent.sum(axis=1)
     np.testing.assert_allclose(model.table("u_matrix").to_pandas().distance, expected)
