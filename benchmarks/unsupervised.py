@@ -285,9 +285,8 @@ def _both(algorithm, params):
     }
 
 
-def _kcenter(title, data, count, has_rival=True):
-    contenders = _dalgo("KCenter", {"n_clusters": count})
-    contenders |= {"NumPy": partial(numpy_kcenter, count=count)} if has_rival else {}
+def _kcenter(title, data, count):
+    contenders = _dalgo("KCenter", {"n_clusters": count}) | {"NumPy": partial(numpy_kcenter, count=count)}
     return Workload(f"k-center, k={count}; {title}", data, contenders, radius, "radius")
 
 
@@ -326,6 +325,22 @@ def _alone(title, data, algorithm, **params):
     return Workload(title, data, _dalgo(algorithm, params), _no_quality, "")
 
 
+def _growth(title, algorithm, **params):
+    contenders = {
+        name: partial(_on_one_of, index=index, algorithm=algorithm, params=params)
+        for index, name in enumerate(["dalgo", "dalgo, ten times the rows"])
+    }
+    return Workload(f"{title}; 400k x 32", _two_sizes, contenders, _no_quality, "")
+
+
+def _two_sizes(folder, scale):
+    return TENTH(folder, scale), DENSE(folder, scale)
+
+
+def _on_one_of(paths, index, **settings):
+    return dalgo_fit(paths[index], **settings)
+
+
 def _no_quality(path, answer):
     return 0.0
 
@@ -335,18 +350,17 @@ SOM = {"training": "online", "epochs": 1, "final_sigma": 1 / 3}
 
 WORKLOADS = {
     "kcenter": _kcenter("4M x 32", DENSE, 64),
-    "kcenter-narrow": _kcenter("10M x 4", NARROW, 100),
+    "kcenter-narrow": _kcenter("10M x 4", NARROW, 50),
     "kmedian": _kmedian("1M x 32", MILLION, 64, 20, "euclidean"),
     "kmedian-manhattan": _kmedian("1M x 32", MILLION, 64, 10, "manhattan"),
     "mixture": _mixture("1M x 32", MILLION, "full", 8, 5),
-    "mixture-diag": _mixture("1M x 32", MILLION, "diag", 8, 5),
+    "mixture-diag": _mixture("400k x 32", TENTH, "diag", 8, 5),
     "mixture-narrow": _mixture("1M x 4", Points(1_000_000, 4, 10, 4.0), "full", 10),
     "mixture-small": _mixture("2,000 x 8", SMALL, "full", 5, repeats=21),
     "ward": _tree("20,000 x 32", Points(20_000, 32, files=1), "ward"),
     "single": _tree("20,000 x 32", Points(20_000, 32, files=1), "single"),
     "average": _tree("5,000 x 32", Points(5_000, 32, files=1), "average"),
     "diana": _alone("DIANA; 5,000 x 32", Points(5_000, 32, files=1), "DivisiveClustering"),
-    "ward-large": _alone("Ward linkage on 1,000 micro-clusters; 4M x 32", DENSE, "AgglomerativeClustering"),
     "som": Workload(
         "SOM 10 x 10, one online epoch; 250k x 32",
         Points(250_000, 32),
@@ -384,4 +398,12 @@ WORKLOADS = {
         unrolling,
         "rank correlation with the roll",
     ),
+    "kcenter-growth": _growth("k-center, k=64", "KCenter", n_clusters=64),
+    "kmedian-growth": _growth("k-median, k=64, defaults", "KMedian", n_clusters=64),
+    "mixture-growth": _growth(
+        "Mixture, diag, k=8, defaults", "GaussianMixture", n_components=8, covariance_type="diag"
+    ),
+    "ward-growth": _growth("Ward linkage on 1,000 micro-clusters", "AgglomerativeClustering"),
+    "som-growth": _growth("SOM 10 x 10, batch", "SelfOrganizingMap"),
+    "pca-growth": _growth("PCA, 8 components", "PCA", n_components=8),
 }

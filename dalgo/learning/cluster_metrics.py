@@ -24,7 +24,7 @@ CLUSTER_METRICS = {
 }
 CLUSTER_DIRECTIONS = {"silhouette": 1, "davies_bouldin": -1, "calinski_harabasz": 1}
 
-_SAMPLED_EACH, _MOST_SAMPLED = 40, 20_000
+_SAMPLED_EACH, _MOST_SAMPLED, _SAMPLED_VALUES = 40, 20_000, 2**18
 _SCORED = (256, 1024)  # rows whose silhouettes are averaged; the fewer, the dearer each one is
 _SCORING_WORK = 2e8
 _CENTRES_AT_ONCE = 256
@@ -50,8 +50,9 @@ class Census(NamedTuple):
         return self.offsets / np.where(self.weights > 0, self.weights, np.inf)[:, None]
 
 
-def sample_size(clusters: int) -> int:
-    return min(max(_SAMPLED_EACH * clusters, EXACT_SILHOUETTE), _MOST_SAMPLED)
+def sample_size(clusters: int, width: int) -> int:
+    least = min(EXACT_SILHOUETTE, max(_SAMPLED_VALUES // width, _SCORED[0]))
+    return min(max(_SAMPLED_EACH * clusters, least), _MOST_SAMPLED)
 
 
 def cluster_metrics(census: Census, anchors: Floats, scale: Floats, rows: float, is_whole: bool) -> Metrics:

@@ -130,7 +130,7 @@ class Clusterer(Geometric, _Counted):
 
     def _census(self, data: Dataset) -> Census:
         """One pass."""
-        size = min(cluster_metrics.sample_size(len(self._anchors)), _most_points(data))
+        size = min(cluster_metrics.sample_size(*self._anchors.shape), _most_points(data))
         chance = None if self._is_sampled_whole(data) else size / data.weight
         name, key = unique_name("census"), draw_key(self._generator("silhouette"))
         return Census(name, *data.reduce(self._measure_clusters, name, chance, key))

@@ -30,7 +30,7 @@ from dalgo.numerics.simd import (
     transpose,
     where_less,
 )
-from dalgo.numerics.tiles import TIE, TILE, gather_tile, load_tile
+from dalgo.numerics.tiles import TIE, TILE
 
 _STRIP_BYTES = 2**18  # of rows that are labelled and then summed while they are in the second-level cache
 _GROUP = 4  # centres scored together
@@ -139,12 +139,51 @@ def _to_each(matrix: Matrix, centres: Floats, scale: Floats, manhattan: bool) ->
 
 
 @kernel
+def _load_tile(values: Array, codes: Array, start: int, size: int, tile: Array) -> None:
+    numeric, rows = values.shape
+    for column in range(numeric):
+        if size == TILE:
+            store(tile, column * TILE, load(values, column * rows + start, TILE))
+        else:
+            for row in range(size):
+                tile[column, row] = values[column, start + row]
+    if len(codes):
+        _clear_indicators(numeric, tile)
+        for row in range(size):
+            _set_indicators(codes, start + row, tile, row)
+
+
+@kernel
+def _gather_tile(values: Array, codes: Array, rows: Array, tile: Array) -> None:
+    for column in range(len(values)):
+        for row in range(len(rows)):
+            tile[column, row] = values[column, rows[row]]
+    if len(codes):
+        _clear_indicators(len(values), tile)
+        for row in range(len(rows)):
+            _set_indicators(codes, np.int64(rows[row]), tile, row)
+
+
+@inlined
+def _clear_indicators(numeric: int, tile: Array) -> None:
+    for column in range(numeric, len(tile)):
+        store(tile, column * TILE, splat(0.0, TILE))
+
+
+@inlined
+def _set_indicators(codes: Array, source: Any, tile: Array, row: int) -> None:
+    for feature in range(len(codes)):
+        if codes[feature, source] >= 0:
+            tile[codes[feature, source], row] = 1.0
+
+
+@kernel
 def _sum_gaps(
     values: Array, codes: Array, centres: Array, scale: Array, manhattan: bool, tile: Array, out: Array
 ) -> None:
     rows = values.shape[1]
     for start in range(0, rows, TILE):
-        load_tile(values, codes, start, min(TILE, rows - start), tile)
+        _load_tile(values, codes, start, min(TILE, rows - start), tile)
         for centre in range(len(centres)):
             sums = splat(0.0, TILE)
             for column in range(len(tile)):
@@ -335,11 +374,11 @@ def _assign(data: Any, centres: Any, scratch: Any, out: Any) -> None:
         gathers = 3 * found < 2 * (stop - first)  # with more, it is quicker to score them all
         for start in range(0, found if gathers else 0, TILE):
             rows = doubtful[start : min(start + TILE, found)]
-            gather_tile(values, codes, rows, tile)
+            _gather_tile(values, codes, rows, tile)
             _label_tile(rows, centres, scratch, out)
         for start in range(first, stop, TILE):
             size = min(TILE, stop - start)
-            load_tile(values, codes, start, size, tile)
+            _load_tile(values, codes, start, size, tile)
             if not gathers:
                 for row in range(size):
                     doubtful[row] = start + row

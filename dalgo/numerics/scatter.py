@@ -8,11 +8,13 @@ import numpy as np
 
 from dalgo.numerics.arrays import Floats
 from dalgo.numerics.blas import single_threaded_blas
+from dalgo.numerics.gaussians import sums_and_products
 from dalgo.numerics.matrix import Matrix
 from dalgo.numerics.products import Frame, gram
 
 _EPSILON = float(np.finfo(float).eps)
 _STRIP_VALUES, _FEWEST_STRIP_ROWS = 2**16, 256
+_NARROW = 96  # columns
 _GRADED = 1e6  # a ratio of variances past which a plain solver would blur the small ones
 
 
@@ -32,9 +34,13 @@ class Scatter:
         if not weights.any():
             return Scatter(0.0, pivot, scale, pivot, np.empty(0))
         pivot[:numeric] = matrix.values[:, np.argmax(weights)]
-        sums = gram(matrix, Frame(pivot[:numeric], scale), weights)
-        weight, offset = sums[-1, -1], sums[-1, :-1] / sums[-1, -1]
-        return Scatter(weight, pivot, scale, offset, sums[:-1, :-1] - np.outer(sums[-1, :-1], offset))
+        if matrix.width <= _NARROW:
+            sums, products = sums_and_products(matrix, weights, pivot, scale)
+        else:
+            bordered = gram(matrix, Frame(pivot[:numeric], scale), weights)
+            sums, products = bordered[-1, :-1], bordered[:-1, :-1]
+        weight = weights.sum()
+        return Scatter(weight, pivot, scale, sums / weight, products - np.outer(sums, sums / weight))
 
     def __add__(self, other: "Scatter") -> "Scatter":
         if not (self.weight and other.weight):
@@ -145,6 +151,9 @@ def _indicator_scores(matrix: Matrix, mean: Floats, axes: Floats) -> Floats:
 
 def _centred_strips(matrix: Matrix, mean: Floats) -> Iterator[tuple[slice, Floats]]:
     count = len(matrix.values)
+    if matrix.values.dtype == np.float64 and not mean.any():
+        yield slice(None), matrix.values
+        return
     step = max(_STRIP_VALUES // max(count, 1), _FEWEST_STRIP_ROWS)
     space = np.empty((count, min(step, len(matrix))))
     for start in range(0, len(matrix), step):

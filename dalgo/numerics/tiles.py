@@ -75,51 +75,24 @@ def gaps_to(tile: Array, point: Array, manhattan: bool) -> Any:
 
 @kernel
 def _fill(values: Array, codes: Array, first: int, origin: Array, scale: Array, tiles: Array) -> None:
-    for index in range(len(tiles)):
-        start, tile = first + index * TILE, tiles[index]
-        size = min(TILE, values.shape[1] - start)
-        load_tile(values, codes, start, size, tile)
-        for column in range(len(origin)):
-            gaps = load(tile, column * TILE, TILE) - splat(origin[column], TILE)
-            store(tile, column * TILE, gaps * splat(scale[column], TILE))
-            for row in range(size, TILE):
-                tile[column, row] = 0.0
-
-
-@kernel
-def load_tile(values: Array, codes: Array, start: int, size: int, tile: Array) -> None:
-    numeric, rows = values.shape
-    for column in range(numeric):
-        if size == TILE:
-            store(tile, column * TILE, load(values, column * rows + start, TILE))
-        else:
-            for row in range(size):
-                tile[column, row] = values[column, start + row]
-    if len(codes):
-        _clear_indicators(numeric, tile)
-        for row in range(size):
-            _set_indicators(codes, start + row, tile, row)
-
-
-@kernel
-def gather_tile(values: Array, codes: Array, rows: Array, tile: Array) -> None:
-    for column in range(len(values)):
-        for row in range(len(rows)):
-            tile[column, row] = values[column, rows[row]]
-    if len(codes):
-        _clear_indicators(len(values), tile)
-        for row in range(len(rows)):
-            _set_indicators(codes, np.int64(rows[row]), tile, row)
-
-
-@inlined
-def _clear_indicators(numeric: int, tile: Array) -> None:
-    for column in range(numeric, len(tile)):
-        store(tile, column * TILE, splat(0.0, TILE))
-
-
-@inlined
-def _set_indicators(codes: Array, source: Any, tile: Array, row: int) -> None:
+    """A column at a time, so that memory is read in order."""
+    (numeric, rows), stride = values.shape, tiles.shape[1] * TILE
+    count = min(len(tiles) * TILE, rows - first)
+    for column in range(len(origin)):
+        centre, factor = splat(origin[column], TILE), splat(scale[column], TILE)
+        for index in range(len(tiles)):
+            at = index * stride + column * TILE
+            if column < numeric and (index + 1) * TILE <= count:
+                store(tiles, at, load(values, column * rows + first + index * TILE, TILE))
+            elif column < numeric:
+                store(tiles, at, centre)
+                for lane in range(count - index * TILE):
+                    tiles[index, column, lane] = values[column, first + index * TILE + lane]
+            else:
+                store(tiles, at, splat(0.0, TILE))
+            store(tiles, at, (load(tiles, at, TILE) - centre) * factor)
     for feature in range(len(codes)):
-        if codes[feature, source] >= 0:
-            tile[codes[feature, source], row] = 1.0
+        for row in range(count):
+            code = codes[feature, first + row]
+            if code >= 0:
+                tiles[row // TILE, code, row % TILE] = (1.0 - origin[code]) * scale[code]

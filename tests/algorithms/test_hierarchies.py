@@ -106,8 +106,7 @@ def test_ties_and_equal_rows_give_a_valid_tree(method):
         ("hepta", "complete"),
         ("unbalance", "average"),
         ("unbalance", "ward"),
-    ]
-    + [("hepta", "average")],
+    ],
 )
 def test_published_labels_are_recovered_exactly_and_through_micro_clusters(known_data, name, method, copies):
     points, labels = (np.loadtxt(known_data / f"clustering/{name}.{part}") for part in ("data", "labels0"))

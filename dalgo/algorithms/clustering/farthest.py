@@ -15,13 +15,14 @@ from dalgo.engine.partitions import unique_name
 from dalgo.learning.dataset import Dataset, Rows
 from dalgo.numerics.arrays import Floats, Integers
 from dalgo.numerics.matrix import Matrix
-from dalgo.numerics.tiles import as_tiles, in_tiles, padded
+from dalgo.numerics.tiles import as_tiles, in_tiles, padded, whole_tiles
 from dalgo.numerics.traversal import Challenge, approach, contest
 
 _HARVEST_ROWS, _HARVEST_VALUES = 16_384, 2**19  # the most that one pass adds to the pool
 _HARVESTS_KEPT = 2  # beside the first
 _DEPTHS = (32, 256)  # picks in a guess
-_NO_WEIGHT = -1.0  # in place of a row's gap, so that it is never the farthest
+_NEAR_MISS = 0.8  # of a guessed gap; a row that never comes this close is of no use to the pool
+_NO_ROW = -1.0  # the gap of a tile's spare rows, which are never the farthest
 
 
 class Pool(NamedTuple):
@@ -95,7 +96,7 @@ def traverse(
 
 def _guess(pool: Pool, space: _Space, centres: Floats, steps: int) -> Picks:
     tiles = as_tiles(Matrix.of(pool.points.T), space.origin, space.scale)
-    nearest = padded(np.full(len(pool.points), np.inf), _NO_WEIGHT)
+    nearest = padded(np.full(len(pool.points), np.inf), _NO_ROW)
     picks, gaps, latest = np.empty(steps, np.int64), np.empty(steps), centres
     for step in range(steps):
         approach(tiles, space.moved(latest), space.manhattan, nearest)
@@ -104,50 +105,73 @@ def _guess(pool: Pool, space: _Space, centres: Floats, steps: int) -> Picks:
     return Picks(gaps, pool.positions[picks], pool.points[picks])
 
 
-def _unreached(rows: Rows) -> Floats:
-    return padded(np.where(rows.weights > 0, np.inf, _NO_WEIGHT), _NO_WEIGHT)
+def _gaps(matrix: Matrix, space: _Space, centres: Floats) -> Floats:
+    """From each row to its nearest centre."""
+    nearest, moved = np.full(whole_tiles(len(matrix)), np.inf), space.moved(centres)
+    for part, tiles in in_tiles(matrix, space.origin, space.scale):
+        approach(tiles, moved, space.manhattan, nearest[part])
+    return nearest[: len(matrix)]
 
 
-def _highest(rows: Rows, priorities: Floats, share: float) -> Integers:
-    """The block's part of a harvest."""
-    others = max(len(rows) - int(np.ceil(share * np.count_nonzero(rows.weights))), 0)
-    if others == len(rows):
-        return np.empty(0, np.int64)
-    chosen = np.argpartition(np.where(rows.weights > 0, priorities[: len(rows)], -np.inf), others)[others:]
-    return np.sort(chosen)
+def _harvest(rows: Rows, candidates: Integers, priorities: Floats, share: float) -> Pool:
+    """The block's part: those of the candidates that have the highest priorities."""
+    others = len(candidates) - int(np.ceil(share * np.count_nonzero(rows.weights > 0)))
+    return Pool.of(
+        rows, candidates[np.argpartition(priorities, others)[others:]] if others > 0 else candidates
+    )
 
 
-def _picked(rows: Rows, gaps: Floats, chosen: Integers) -> Picks:
-    """A step with no row has -1 in `chosen`."""
-    points, found = np.zeros((len(gaps), rows.matrix.width)), chosen >= 0
-    points[found] = rows.matrix.points(chosen[found])
-    return Picks(np.where(found, gaps, -np.inf), np.where(found, rows.first + chosen, -1), points)
+def _picked(rows: Rows, candidates: Integers, best: Challenge) -> Picks:
+    points, found = np.zeros((len(best.gaps), rows.matrix.width)), best.rows >= 0
+    chosen, positions = candidates[best.rows[found]], np.full(len(found), -1)
+    points[found], positions[found] = rows.matrix.points(chosen), rows.first + chosen
+    return Picks(np.where(found, best.gaps, -np.inf), positions, points)
 
 
 def _first_pick(
     rows: Rows, space: _Space, share: float, key: int, at_random: bool
 ) -> tuple[Picks, list[Pool]]:
     """With the first pool: the rows that lie farthest from the mean, and some at random."""
-    gaps, draws, counts = _unreached(rows), rows.uniforms(key), rows.weights > 0
-    for part, tiles in in_tiles(rows.matrix, space.origin, space.scale):
-        approach(tiles, np.zeros((1, rows.matrix.width)), space.manhattan, gaps[part])
-    chosen = np.union1d(_highest(rows, gaps, share), np.flatnonzero((draws < share / 2) & counts))
-    # In single precision, so that rounding in the mean does not choose between equally near rows.
-    merits = np.where(counts, -draws if at_random else -gaps[: len(rows)].astype(np.float32), -np.inf)
-    best = np.argmax(merits, keepdims=True) if counts.any() else np.array([-1])
-    return _picked(rows, np.array([merits.max(initial=-np.inf)]), best), [Pool.of(rows, chosen)]
+    counted = np.flatnonzero(rows.weights > 0)
+    gaps, draws = _gaps(rows.matrix, space, space.origin[None])[counted], rows.uniforms(key)[counted]
+    pools = [_harvest(rows, counted, gaps, share), Pool.of(rows, counted[draws < share / 2])]
+    best = Challenge.to(np.zeros(1))
+    if len(counted):
+        # In single precision, so that rounding in the mean does not choose between equally near rows.
+        keys = draws if at_random else gaps.astype(np.float32)
+        best.rows[0] = np.argmin(keys)
+        best.gaps[0] = -keys[best.rows[0]]
+    return _picked(rows, counted, best), pools
+
+
+def _contenders(rows: Rows, space: _Space, centres: Floats, floor: float) -> tuple[Integers, Floats]:
+    """The rows whose gap is at least the floor, and their gaps.
+
+    Gaps only shrink, so a row that is remembered to be under the floor need not be measured again.
+    """
+    name, bounds = rows.memo.get("traversal", (None, None))
+    bounds = bounds.copy() if name == space.name else np.where(rows.weights > 0, np.float32(np.inf), -1)
+    doubtful = np.flatnonzero(bounds >= np.float32(floor * (1 - 1e-6)))
+    if 2 * len(doubtful) < len(rows):
+        gaps = _gaps(rows.matrix.take(doubtful), space, centres)
+    else:
+        gaps = _gaps(rows.matrix, space, centres)[doubtful]
+    bounds[doubtful] = gaps
+    rows.memo["traversal"] = space.name, bounds
+    kept = np.flatnonzero(gaps >= floor)
+    return doubtful[kept], gaps[kept]
 
 
 def _check_guess(
     rows: Rows, space: _Space, centres: Floats, guess: Picks, share: float
 ) -> tuple[Picks, list[Pool]]:
-    name, known, nearest = rows.memo.get("traversal", (None, 0, None))
-    known, nearest = (known, nearest.copy()) if name == space.name else (0, _unreached(rows))
-    new, guesses = space.moved(centres[known:]), space.moved(guess.points)
-    best, threats = Challenge.to(guess.gaps), np.empty(len(nearest))
-    for part, tiles in in_tiles(rows.matrix, space.origin, space.scale):
-        approach(tiles, new, space.manhattan, nearest[part])
+    contenders, gaps = _contenders(rows, space, centres, _NEAR_MISS * guess.gaps[-1])
+    matrix = rows.matrix if len(contenders) == len(rows) else rows.matrix.take(contenders)
+    nearest, guesses, best = padded(gaps, _NO_ROW), space.moved(guess.points), Challenge.to(guess.gaps)
+    threats = np.empty(len(nearest))
+    for part, tiles in in_tiles(matrix, space.origin, space.scale):
         threats[part] = contest(tiles, part.start, guesses, guess.gaps, space.manhattan, nearest[part], best)
-    if len(centres) > _DEPTHS[0]:
-        rows.memo["traversal"] = space.name, len(centres), nearest
-    return _picked(rows, best.gaps, best.rows), [Pool.of(rows, _highest(rows, threats, share))]
+    near_misses = np.flatnonzero(threats >= _NEAR_MISS)
+    return _picked(rows, contenders, best), [
+        _harvest(rows, contenders[near_misses], threats[near_misses], share)
+    ]

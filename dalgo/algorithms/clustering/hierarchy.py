@@ -47,7 +47,7 @@ class Hierarchical(Clusterer, _Grown):
         Annotated[int, Field(ge=0)] | Literal["auto"],
         Field(
             description="Up to this many rows are each a leaf; more are summarised in micro-clusters. "
-            f"`auto` is {EXACT_ROWS:,} for Ward's and single linkage, and otherwise {EXACT_ROWS_WITH_MATRIX:,}."
+            f"`auto` is {EXACT_ROWS:,} for Ward's and single linkage, else {EXACT_ROWS_WITH_MATRIX:,}."
         ),
     ] = "auto"
     n_micro_clusters: Annotated[
@@ -141,7 +141,7 @@ class Hierarchical(Clusterer, _Grown):
         if self._keeps_matrix and 8 * count * count > limit / 2:
             parameter = "max_exact_rows" if is_exact else "n_micro_clusters"
             raise DataError(
-                f"the distances between {count:,} leaves take {describe(8 * count * count)}, which is more than "
+                f"the distances between {count:,} leaves take {describe(8 * count * count)}, which is over "
                 f"half of the memory limit of {describe(limit)}; lower `{parameter}`",
                 about=(parameter,),
             )

@@ -48,7 +48,7 @@ def every_row(data: Dataset, generator: Generator) -> Leaves:
 
 
 def micro_clusters(data: Dataset, count: int, scale: Floats, generator: Generator) -> Leaves:
-    """At most `count`. Their sites come from a sample, and their weights, means and spreads from every row."""
+    """At most `count`. Their sites come from a sample; their weights, means and spreads from every row."""
     objective = Objective(scale)
     rough = min(_ROUGH_CLUSTERS, count)
     sample, _ = starts.covering_sample(data, _SAMPLED_EACH * count, rough, objective, generator)

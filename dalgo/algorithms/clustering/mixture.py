@@ -45,15 +45,14 @@ class GaussianMixture(Clusterer, Transforming):
     Components are numbered from the heaviest to the lightest, or as in any of the `_init` lists.
     `transform` gives each row's `membership_0`, `membership_1`... and its `log_density`. Densities and
     parameters are in the features' own units. Fitted attributes: `weights_`, `means_`, `covariances_`,
-    `precisions_`, `precisions_cholesky_`, `converged_`, `n_iter_`, `lower_bound_`, `lower_bounds_`, `labels_`.
+    `precisions_`, `precisions_cholesky_`, `converged_`, `n_iter_`, `lower_bound_`, `lower_bounds_`,
+    `labels_`.
     """
 
     n_components: Annotated[int, Field(ge=1, description="The number of Gaussians.")] = 1
     covariance_type: Annotated[
         em.Kind,
-        Field(
-            description="A matrix for each component, one for all, a diagonal for each, or a variance for each."
-        ),
+        Field(description="A matrix for each component, one for all, or for each a diagonal or a variance."),
     ] = "full"
     tol: Annotated[
         float,
@@ -92,8 +91,8 @@ class GaussianMixture(Clusterer, Transforming):
     ranked_by: ClassVar[Mapping[str, int]] = {"bic": -1, "aic": -1, "log_likelihood": 1, **CLUSTER_DIRECTIONS}
     tables: ClassVar[Mapping[str, str]] = {
         "means": "Each `cluster` and its mean; for a category, its share.",
-        "covariances": "Each `cluster`'s `covariance` of a `term` with an `other`; only the variances, for `diag` and "
-        "`spherical`.",
+        "covariances": "Each `cluster`'s `covariance` of a `term` with an `other`; "
+        "only the variances, for `diag` and `spherical`.",
         "sizes": "Each `cluster`, the `size` (total weight) of the training rows for which it is the "
         "likeliest, and its `weight` in the mixture.",
         "history": "The training rows' `log_likelihood` after each `iteration`.",
@@ -178,15 +177,15 @@ class GaussianMixture(Clusterer, Transforming):
             )
         statement = "The mixture is a local optimum, to within `tol`; a likelier one may exist."
         if not best.converged:
-            statement = f"The log-likelihood still rose after {counted(self.max_iter, 'iteration')}; raise `max_iter`."
+            statement = f"It still gained after {counted(self.max_iter, 'iteration')}; raise `max_iter`."
         return Outcome({"iterations": self.n_iter_, "converged": best.converged}, "none", statement, notes)
 
     def _require_small_covariances(self) -> None:
         width = self._encoding.width
         if (values := self.n_components * self._lines * width) > MOST_CENTRE_VALUES:
             raise DataError(
-                f"{counted(self.n_components, 'covariance')} of {width:,} columns (one for each category) take "
-                f"{values * 8e-6:,.0f} MB, and the limit is {MOST_CENTRE_VALUES:,} values; "
+                f"{counted(self.n_components, 'covariance')} of {width:,} columns (one for each category) "
+                f"take {values * 8e-6:,.0f} MB, and the limit is {MOST_CENTRE_VALUES:,} values; "
                 "use `covariance_type: diag`, or PCA first"
             )
 

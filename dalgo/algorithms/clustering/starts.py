@@ -1,4 +1,4 @@
-"""Where k-means and its kin start. Each way makes a fixed number of passes, however many clusters there are."""
+"""Where k-means and its kin start. Each way makes a fixed number of passes, however many clusters."""
 
 import numpy as np
 

@@ -52,8 +52,9 @@ class Graph:
         if len(closed) > 1:
             sizes = (f"{size:,}" for size in np.sort(np.bincount(groups)[closed])[::-1])
             raise DataError(
-                f"the neighbour graph is disconnected: {len(closed):,} groups of rows, of sizes {listing(sizes)}, "
-                "have no neighbour outside their own; raise `n_neighbors`, or embed each group by itself",
+                f"the neighbour graph is disconnected: {len(closed):,} groups of rows "
+                f"(of {listing(sizes)}) have no neighbour outside their own; "
+                "raise `n_neighbors`, or embed each group by itself",
                 about=("n_neighbors",),
             )
         return int(np.argmax(np.bincount(targets, minlength=len(groups)) * (groups == closed[0])))

@@ -56,7 +56,7 @@ class LocallyLinearEmbedding(Geometric, Transforming):
         float,
         Field(
             ge=1e-12,
-            description="Times the trace of each neighbourhood's Gram matrix, is added to its diagonal.",
+            description="Added to the diagonal of each local Gram matrix, as a share of its trace.",
         ),
     ] = 1e-3
     max_exact_rows: Annotated[
@@ -74,8 +74,8 @@ class LocallyLinearEmbedding(Geometric, Transforming):
     ] = 50_000
 
     metrics: ClassVar[Mapping[str, str]] = {
-        "trustworthiness": f"At most 1: how far each row's {_JUDGED_NEIGHBOURS} nearest in the embedding were "
-        f"near it before, among a sample of {_JUDGED_ROWS:,} distinct rows.",
+        "trustworthiness": f"At most 1: how far each row's {_JUDGED_NEIGHBOURS} nearest in the embedding "
+        f"were near it before, among a sample of {_JUDGED_ROWS:,} distinct rows.",
         "reconstruction_error": "Of the landmarks' coordinates from those of their neighbours.",
         "landmarks": "The distinct rows that were solved for.",
         "exact": "1 if those are all the training rows, else 0.",
@@ -119,9 +119,7 @@ class LocallyLinearEmbedding(Geometric, Transforming):
         }
         if is_exact:
             return Outcome(metrics, "certified", "No other coordinates have a lower reconstruction error.")
-        notes.insert(
-            0, f"The embedding is solved for {len(sample):,} landmarks, sampled from {data.rows:,} rows."
-        )
+        notes.insert(0, f"It is solved for {len(sample):,} landmarks, sampled from {data.rows:,} rows.")
         return Outcome(
             metrics, "none", "The landmarks' coordinates are exact, and other rows follow them.", tuple(notes)
         )
@@ -130,7 +128,7 @@ class LocallyLinearEmbedding(Geometric, Transforming):
         for name, count in (("n_neighbors", self.n_neighbors), ("n_components", self.n_components)):
             if count >= len(sample):
                 raise DataError(
-                    f"{name} is {count:,}, but there are only {counted(len(sample), 'distinct row')} to embed",
+                    f"{name} is {count:,}, but there are only {counted(len(sample), 'distinct row')}",
                     about=(name,),
                 )
         self.landmarks_: Floats = sample.matrix.points(np.arange(len(sample)))

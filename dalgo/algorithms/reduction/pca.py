@@ -171,7 +171,7 @@ class PCA(Geometric, Transforming):
             raise UsageError("the randomised solver needs `n_components` as a whole number", about=about)
         elif (values := min((count + self.n_oversamples) * self._rounds, width) * width) > MOST_BASIS_VALUES:
             raise UsageError(
-                f"the randomised solver would keep {values:,} numbers, and the limit is {MOST_BASIS_VALUES:,}; "
+                f"the randomised solver would keep {values:,} numbers, over its {MOST_BASIS_VALUES:,}; "
                 "lower `n_components`, `n_oversamples` or `iterated_power`",
                 about=about,
             )
@@ -237,10 +237,14 @@ class PCA(Geometric, Transforming):
     def _sketch(self, data: Dataset, count: int) -> Axes:
         mean, scale = data.encoding.mean, self._scale
         start = self._generator("sketch").normal(size=(count + self.n_oversamples, len(mean)))
+        # Columns that are nearly centred lose no digits if they are centred afterwards, which saves a copy.
+        origin = mean * (np.abs(mean) > 8 * data.encoding.std).any()
+        shift = (mean - origin) * scale
         with data.cached() as cached:
 
             def times_covariance(block: Floats) -> Floats:
-                return cached.reduce(_multiply, mean, block * scale) * scale / data.weight
+                product = cached.reduce(_multiply, origin, block * scale) * scale / data.weight
+                return product - np.outer(np.einsum("ij,j->i", block, shift), shift)
 
             return krylov_axes(times_covariance, start, count, self._rounds, self.tol)
 
