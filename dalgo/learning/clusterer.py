@@ -114,12 +114,11 @@ class Clusterer(Geometric, _Counted):
         is_measured_elsewhere = options.holdout or options.cv or options.tune
         self._training_metrics = None if is_measured_elsewhere else self._metrics(data, census)
         empty = len(census.weights) - int(np.count_nonzero(census.weights))
-        notes = {
-            f"{counted(empty, 'cluster')} ended with no training row.": empty,
-            f"Above {EXACT_SILHOUETTE:,} rows, the silhouette is estimated from a sample.": data.rows
-            > EXACT_SILHOUETTE,
-        }
-        return tuple(note for note, applies in notes.items() if applies)
+        notes = [f"{counted(empty, 'cluster')} ended with no training row."] if empty else []
+        return (
+            *notes,
+            *([] if self._is_sampled_whole(data) else ["The silhouette is estimated from a sample."]),
+        )
 
     # Metrics
 

@@ -54,9 +54,12 @@ def test_the_log_likelihood_never_falls(kind, reg_covar):
     assert (np.diff(model.weights_) <= 0).all()
 
 
-def test_it_recovers_the_labels_of_engytime(known_data):
+@pytest.mark.parametrize("copies", [1, 20])
+def test_it_recovers_the_labels_of_engytime(known_data, copies):
     points, labels = (np.loadtxt(known_data / f"clustering/engytime.{part}") for part in ("data", "labels0"))
-    found = GaussianMixture(2, tol=1e-6).fit_predict(points)
+    enlarged = np.tile(points, (copies, 1))
+    enlarged += np.random.default_rng(0).normal(size=enlarged.shape) * 0.01 * (copies > 1)
+    found = GaussianMixture(2, tol=1e-6).fit(enlarged).predict(points)
     assert max(np.mean(found + 1 == labels), np.mean(2 - found == labels)) > 0.96  # the clusters overlap
     assert adjusted_rand_score(labels, found) > adjusted_rand_score(
         labels, dalgo.KMeans(2).fit_predict(points)

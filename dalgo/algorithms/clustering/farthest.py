@@ -22,6 +22,7 @@ _HARVEST_ROWS, _HARVEST_VALUES = 16_384, 2**19  # the most that one pass adds to
 _HARVESTS_KEPT = 2  # beside the first
 _DEPTHS = (32, 256)  # picks in a guess
 _NEAR_MISS = 0.8  # of a guessed gap; a row that never comes this close is of no use to the pool
+_WORTH_REMEMBERING = 32  # bytes a row; a bound takes 4 more, which must stay a small part of the cache
 _NO_ROW = -1.0  # the gap of a tile's spare rows, which are never the farthest
 
 
@@ -156,8 +157,9 @@ def _contenders(rows: Rows, space: _Space, centres: Floats, floor: float) -> tup
         gaps = _gaps(rows.matrix.take(doubtful), space, centres)
     else:
         gaps = _gaps(rows.matrix, space, centres)[doubtful]
-    bounds[doubtful] = gaps
-    rows.memo["traversal"] = space.name, bounds
+    if rows.matrix.values.nbytes >= _WORTH_REMEMBERING * len(rows):
+        bounds[doubtful] = gaps
+        rows.memo["traversal"] = space.name, bounds
     kept = np.flatnonzero(gaps >= floor)
     return doubtful[kept], gaps[kept]
 

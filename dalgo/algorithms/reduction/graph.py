@@ -1,7 +1,8 @@
 """The graph in which each point is rebuilt from its neighbours, and the coordinates that it rebuilds best."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from dalgo.numerics.randomness import Generator
 from dalgo.numerics.scatter import with_fixed_signs
 
 _TASKS, _FEWEST_A_TASK = 8, 1000
-_SOLVED_DENSELY = 200  # points
+_SOLVED_DENSELY, _FACTORED_DENSELY = 200, 5000  # points
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Graph:
             )
         return int(np.argmax(np.bincount(targets, minlength=len(groups)) * (groups == closed[0])))
 
+    @cached_property
     def breadth(self) -> int:
         """The most points at one number of steps from an outlying point.
 
@@ -85,7 +87,8 @@ class Graph:
                 lifted = np.vstack([errors.toarray(), constant * 2 * np.linalg.norm(errors.data)])
                 vectors = np.linalg.svd(lifted)[2][::-1][:count]
             else:
-                vectors = _least_singular_vectors(errors, constant, anchor, count, generator)
+                is_dense = len(roots) <= min(_FACTORED_DENSELY, 5 * self.breadth)
+                vectors = _least_singular_vectors(errors, constant, anchor, is_dense, count, generator)
         return with_fixed_signs(vectors / roots), float(np.square(errors @ vectors.T).sum())
 
 
@@ -96,7 +99,7 @@ def _rebuild(part: slice, index: Neighbours, count: int, reg: float) -> tuple[li
 
 
 def _least_singular_vectors(
-    matrix: Any, null: Floats, anchor: int, count: int, generator: Generator
+    matrix: Any, null: Floats, anchor: int, is_dense: bool, count: int, generator: Generator
 ) -> Floats:
     """But for `null`. They lead the pseudo-inverse, which needs factors of the matrix and not of its square.
 
@@ -104,19 +107,31 @@ def _least_singular_vectors(
     regular, and changes no solution that is then made orthogonal to the null vector.
     """
     from scipy.sparse import coo_array
-    from scipy.sparse.linalg import LinearOperator, eigsh, splu
+    from scipy.sparse.linalg import LinearOperator, eigsh
 
     size = len(null)
     pinned = (matrix + coo_array(([1.0], ([anchor], [anchor])), shape=matrix.shape)).tocsc()
-    factors = splu(pinned, "MMD_AT_PLUS_A", diag_pivot_thresh=1e-3, options={"SymmetricMode": True})
-    left_null = factors.solve((np.arange(size) == anchor).astype(float), "T")
+    solve = _solver(pinned, is_dense)
+    left_null = solve((np.arange(size) == anchor).astype(float), True)
     left_null /= np.linalg.norm(left_null)
 
     def inverse_square(vector: Floats) -> Floats:
-        middle = factors.solve(vector - null * (null @ vector), "T")
-        result = factors.solve(middle - left_null * (left_null @ middle))
+        middle = solve(vector - null * (null @ vector), True)
+        result = solve(middle - left_null * (left_null @ middle), False)
         return result - null * (null @ result)
 
     operator = LinearOperator(matrix.shape, inverse_square, dtype=float)
     vectors = eigsh(operator, count, v0=generator.normal(size=size), ncv=2 * count + 6, tol=1e-11)[1]
     return vectors.T[::-1]
+
+
+def _solver(matrix: Any, is_dense: bool) -> Callable[[Floats, bool], Floats]:
+    """From a right-hand side, and whether to transpose the matrix. Factors that fill up are quicker dense."""
+    from scipy.linalg import lu_factor, lu_solve
+    from scipy.sparse.linalg import splu
+
+    if is_dense:
+        dense = lu_factor(matrix.toarray("F"), overwrite_a=True)
+        return lambda side, transposed: lu_solve(dense, side, int(transposed), check_finite=False)
+    factors = splu(matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=1e-3, options={"SymmetricMode": True})
+    return lambda side, transposed: factors.solve(side, "T" if transposed else "N")

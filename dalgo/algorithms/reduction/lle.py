@@ -104,9 +104,11 @@ class LocallyLinearEmbedding(Geometric, Transforming):
         may_thin = self.max_exact_rows == "auto" or not is_exact
         while True:
             graph = self._graph(sample)
-            if not may_thin or len(sample) <= _BROADEST or (breadth := graph.breadth()) <= _BROADEST:
+            if not may_thin or len(sample) <= _BROADEST or graph.breadth <= _BROADEST:
                 break
-            kept = np.sort(generator.permutation(len(sample))[: int(0.9 * len(sample) * _BROADEST / breadth)])
+            kept = np.sort(
+                generator.permutation(len(sample))[: int(0.9 * len(sample) * _BROADEST / graph.breadth)]
+            )
             sample, is_exact = sample.take(kept), False
             notes = ["The rows lie on no surface of few dimensions, which allows fewer landmarks."]
         masses = sample.weights * (data.weight / sample.weights.sum())
