@@ -36,8 +36,8 @@ _STRIP_BYTES = 2**18  # of rows that are labelled and then summed while they are
 _GROUP = 4  # centres scored together
 _TOUCHING = 1e-100  # a row this near to its centre has no direction from it
 
-#: What `assign` sums beside weights and squared distances: nothing; distances too; or also
-#: Weiszfeld's terms, for which each row's offset is divided by its distance.
+#: What `assign` sums: squared distances; distances too; or Weiszfeld's terms, for which each row's
+#: offset is divided by its distance.
 SQUARES, LENGTHS, PULLS = range(3)
 
 
@@ -47,7 +47,7 @@ class Assignment(NamedTuple):
     seconds: Floats  # (rows,) at most the distance to any other centre, and close to it if newly scored
     weights: Floats  # (centres,) of the rows of each centre
     offsets: Floats  # (centres, width) their weighted sum of (row - centre)
-    costs: Floats  # (centres,) their weighted sum of squared distances
+    costs: Floats  # (centres,) their weighted sum of squared distances; 0 with `PULLS`
     lengths: Floats  # (centres,) their weighted sum of distances; 0 with `SQUARES`
     pulls: Floats  # (centres,) with `PULLS`, their sum of weight / distance
     resting: Floats  # (centres,) with `PULLS`, the weight of the rows that lie on the centre
@@ -329,23 +329,47 @@ def _sum_tile(
         for column in range(row >> 3, len(values), 8):
             prefetch(values, column * values.shape[1] + start + len(doubtful) + (row & 7) * 8)
         label, weight, squares = np.uint32(labels[row]), weights[row], splat(0.0, SQUARE)
-        pull = weight
         if summing == PULLS:
-            length = np.sqrt(_squared_distance(by_row, row, exact, int(label)))
-            pull = weight / length if length > _TOUCHING else 0.0
-            tallies[label, 3] += pull
-            tallies[label, 4] += 0.0 if length > _TOUCHING else weight
+            distances[row] = _squared_distance(by_row, row, exact, int(label))
+            continue
         for column in range(0, padded, SQUARE):
             at = int(label) * padded + column
             gap = load(by_row, row * padded + column, SQUARE) - load(exact, at, SQUARE)
-            store(offsets, at, load(offsets, at, SQUARE) + gap * splat(pull, SQUARE))
+            store(offsets, at, load(offsets, at, SQUARE) + gap * splat(weight, SQUARE))
             gap = gap * load(exact, count * padded + column, SQUARE)
             squares += gap * gap
         distances[row] = distance = total(squares)
         tallies[label, 0] += weight
         tallies[label, 1] += weight * distance
-        if summing != SQUARES:
+        if summing == LENGTHS:
             tallies[label, 2] += weight * np.sqrt(distance)
+    if summing == PULLS:
+        _sum_pulls(by_row, weights, labels, distances, exact, offsets, tallies)
+
+
+@kernel
+def _sum_pulls(
+    by_row: Array,
+    weights: Array,
+    labels: Array,
+    distances: Array,
+    exact: Array,
+    offsets: Array,
+    tallies: Array,
+) -> None:
+    """Apart from the distances, so that no row waits for its own."""
+    padded = exact.shape[1]
+    for row in range(len(weights)):
+        label, weight, length = np.uint32(labels[row]), weights[row], np.sqrt(distances[row])
+        pull = weight / length if length > _TOUCHING else 0.0
+        for column in range(0, padded, SQUARE):
+            at = int(label) * padded + column
+            gap = load(by_row, row * padded + column, SQUARE) - load(exact, at, SQUARE)
+            store(offsets, at, load(offsets, at, SQUARE) + gap * splat(pull, SQUARE))
+        tallies[label, 0] += weight
+        tallies[label, 2] += weight * length
+        tallies[label, 3] += pull
+        tallies[label, 4] += 0.0 if length > _TOUCHING else weight
 
 
 @kernel

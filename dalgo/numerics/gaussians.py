@@ -83,21 +83,6 @@ def grouped_statistics(matrix: Matrix, weights: Floats, model: Gaussians, labels
     return _summed(pieces(), weights, model)
 
 
-def sums_and_products(
-    matrix: Matrix, weights: Floats, origin: Floats, scale: Floats
-) -> tuple[Floats, Floats]:
-    """Of `(row - origin) * scale`, with the rows' weights. For few columns it is quicker than BLAS."""
-    width = matrix.width
-    one = Gaussians(origin, scale, np.ones(1), np.zeros((1, width)), np.ones((1, width, width)))
-    found = grouped_statistics(matrix, weights, one, np.zeros(len(matrix), np.int32))
-    return found.offsets[0], symmetric(found.products)[0]
-
-
-def symmetric(triangles: Floats) -> Floats:
-    """Whole matrices from their lower triangles."""
-    return np.tril(triangles) + np.tril(triangles, -1).mT
-
-
 def _summed(pieces: Iterator[_Piece], weights: Floats, model: Gaussians) -> Statistics:
     (means, whiteners), (count, lines, width) = _banded(model), model.whiteners.shape
     sums = np.zeros(count), np.zeros(means.shape), np.zeros(whiteners.shape)

@@ -8,13 +8,11 @@ import numpy as np
 
 from dalgo.numerics.arrays import Floats
 from dalgo.numerics.blas import single_threaded_blas
-from dalgo.numerics.gaussians import sums_and_products
 from dalgo.numerics.matrix import Matrix
 from dalgo.numerics.products import Frame, gram
 
 _EPSILON = float(np.finfo(float).eps)
 _STRIP_VALUES, _FEWEST_STRIP_ROWS = 2**16, 256
-_NARROW = 96  # columns
 _GRADED = 1e6  # a ratio of variances past which a plain solver would blur the small ones
 
 
@@ -34,11 +32,8 @@ class Scatter:
         if not weights.any():
             return Scatter(0.0, pivot, scale, pivot, np.empty(0))
         pivot[:numeric] = matrix.values[:, np.argmax(weights)]
-        if matrix.width <= _NARROW:
-            sums, products = sums_and_products(matrix, weights, pivot, scale)
-        else:
-            bordered = gram(matrix, Frame(pivot[:numeric], scale), weights)
-            sums, products = bordered[-1, :-1], bordered[:-1, :-1]
+        bordered = gram(matrix, Frame(pivot[:numeric], scale), weights)
+        sums, products = bordered[-1, :-1], bordered[:-1, :-1]
         weight = weights.sum()
         return Scatter(weight, pivot, scale, sums / weight, products - np.outer(sums, sums / weight))
 

@@ -12,7 +12,7 @@ from sklearn.datasets import make_swiss_roll
 import dalgo
 from dalgo import PCA, LocallyLinearEmbedding
 from dalgo.algorithms.reduction import lle
-from tests.helpers import blobs, write_files
+from tests.helpers import blobs, write_files, write_text
 
 
 def correlated(rows, width, seed=0, decay=0.7):
@@ -96,6 +96,18 @@ def test_thousands_of_columns_of_low_rank():
     np.testing.assert_allclose(model.components_, expected.components_, atol=1e-9)
     with pytest.raises(dalgo.UsageError, match="at most 3,000 columns, found 3,100"):
         PCA().fit(points)
+
+
+def test_a_pipeline_learns_how_many_components_a_share_of_the_variance_takes(tmp_path):
+    write_files(tmp_path / "rows", pd.DataFrame(correlated(200, 4, decay=0.2), columns=list("abcd")))
+    text = """
+        sources: {rows: rows}
+        models: {axes: {from: rows, algorithm: pca, features: [a, b, c, d], params: {n_components: 0.99}}}
+        tables: {reduced: {from: rows, steps: [{transform: {model: axes}}, {drop: [a, b, c, d]}]}}
+        outputs: {reduced: reduced.parquet}
+    """
+    dalgo.run(write_text(tmp_path / "pipeline.yaml", text))
+    assert dalgo.read(tmp_path / "reduced.parquet").columns == ["component_0", "component_1"]
 
 
 def test_mistakes_in_pca_are_named():

@@ -97,7 +97,8 @@ class Descending(Centred):
         descent, census = self._best_descent(data)
         if not census.weights.all() and not census.own.any():
             raise too_few_distinct("n_clusters", self.n_clusters, int(np.count_nonzero(census.weights)))
-        order = unchanged = np.arange(self.n_clusters)
+        unchanged: Integers = np.arange(self.n_clusters)
+        order = unchanged
         if not isinstance(self.init, list):
             order = self._heaviest_first(descent.centres, census.weights)
         centres = descent.centres[order]

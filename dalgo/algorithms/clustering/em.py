@@ -9,7 +9,7 @@ from dalgo.errors import DataError
 from dalgo.learning.dataset import Dataset, Rows
 from dalgo.numerics.arrays import Floats
 from dalgo.numerics.blas import single_threaded_blas
-from dalgo.numerics.gaussians import Gaussians, Statistics, statistics, symmetric
+from dalgo.numerics.gaussians import Gaussians, Statistics, statistics
 
 Kind = Literal["full", "tied", "diag", "spherical"]
 
@@ -55,7 +55,8 @@ def spreads_of(found: Statistics, weights: Floats) -> tuple[Floats, Floats]:
     shifts, products = found.offsets / weights[:, None], found.products / weights[:, None, None]
     if products.shape[1] == 1:
         return shifts, np.maximum(products - np.square(shifts)[:, None], 0.0)
-    return shifts, symmetric(products) - shifts[:, :, None] * shifts[:, None]
+    products = np.tril(products) + np.tril(products, -1).mT
+    return shifts, products - shifts[:, :, None] * shifts[:, None]
 
 
 def whiteners_of(covariances: Floats) -> Floats:

@@ -166,7 +166,7 @@ class Hierarchical(Clusterer, _Grown):
         return len(leaves.weights) - count
 
     def _name_clusters(self, leaves: Leaves, groups: Integers) -> None:
-        weights = np.bincount(groups, leaves.weights)
+        weights = np.bincount(groups, leaves.weights).astype(float)
         firsts = leaves.means[np.unique(groups, return_index=True)[1]]
         offsets = np.zeros(firsts.shape)
         np.add.at(offsets, groups, (leaves.means - firsts[groups]) * leaves.weights[:, None])

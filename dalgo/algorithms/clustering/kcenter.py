@@ -89,7 +89,7 @@ class KCenter(Centred):
         centres, counts = self.cluster_centers_, rows.weights > 0
         if self._is_manhattan:
             labels, distances, _, _ = two_nearest(rows.matrix, centres, self._scale, manhattan=True)
-            return self._summed(rows, labels), _Greatest(np.max(distances * counts, initial=0.0))
+            return self._summed(rows, labels), _Greatest(float(np.max(distances, where=counts, initial=0.0)))
         found = assign(rows.matrix, centres, self._scale, rows.weights, summing=LENGTHS)
         return found, _Greatest(np.sqrt(np.max(found.distances, where=counts, initial=0.0)))
 

@@ -162,7 +162,8 @@ class GaussianMixture(Clusterer, Transforming):
         self._require_small_covariances()
         best = self._best_climb(data)
         gaussians, covariances = best.mixture
-        means, order = gaussians.means / self._scale + gaussians.origin, np.arange(self.n_components)
+        means = gaussians.means / self._scale + gaussians.origin
+        order: Integers = np.arange(self.n_components)
         if self.weights_init is None and self.means_init is None and self.precisions_init is None:
             order = self._heaviest_first(means, gaussians.weights)
         self.weights_, self.means_ = gaussians.weights[order], means[order]
@@ -207,7 +208,9 @@ class GaussianMixture(Clusterer, Transforming):
             else:
                 found = data.reduce(_nearest_statistics, centres, start)
                 if not given and not found.weights.all() and not found.products.any():
-                    raise too_few_distinct("n_components", self.n_components, np.count_nonzero(found.weights))
+                    raise too_few_distinct(
+                        "n_components", self.n_components, int(np.count_nonzero(found.weights))
+                    )
                 maximise = maximise or self._maximiser(found)
                 start = start if is_whole else maximise(start, found).gaussians
             climb = em.climb(data, start._replace(**given), maximise, self.tol, self.max_iter)

@@ -48,8 +48,8 @@ def shuffled(data: Dataset, epochs: int, generator: Generator) -> Iterator[tuple
             for index in range(count):
                 parts = blocks.reduce(_between, index / count, (index + 1) / count, label="deal")
                 order = np.argsort(np.concatenate([part.draws for part in parts]))
-                points, weights = zip(*((part.points, part.weights) for part in parts), strict=True)
-                yield np.concatenate(points)[order], np.concatenate(weights)[order]
+                points = np.concatenate([part.points for part in parts])[order]
+                yield points, np.concatenate([part.weights for part in parts])[order]
 
 
 def _in_order_of_draws(blocks: Iterator[Rows], _: int, key: int) -> Iterator[Drawn]:

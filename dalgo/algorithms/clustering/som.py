@@ -262,7 +262,7 @@ class SelfOrganizingMap(Clusterer, Transforming):
 
     def _table_columns(self, name: str) -> Sequence[Any]:
         units = np.arange(len(self.cluster_centers_), dtype=np.int32)
-        values = {
+        values: dict[str, Any] = {
             "codebook": self.cluster_centers_.T,
             "hits": [self.cluster_sizes_],
             "u_matrix": [self.u_matrix_.ravel()],

@@ -5,8 +5,7 @@ every step learns from the training rows alone. `scale` and `missing` apply befo
 
 Guarantee: the last step's own, for the columns that it is given.
 
-Cost: each step's fit, and for each transformer 2 passes to cache and profile its output; those again
-to measure.
+Cost: each step's fit, and for each transformer 2 passes to cache and profile its output.
 """
 
 from collections.abc import Mapping, Sequence
@@ -117,8 +116,8 @@ class Chain(Delegating):
 
     def _evaluate(self, data: Dataset) -> Quality:
         last = self.estimator_
-        with data.with_features(last._columns.features, _features, self.transformers_) as view:
-            return last._evaluate(replace(view, encoding=last._encoding, is_training=data.is_training))
+        columns = replace(data.columns, features=last._columns.features, text=())
+        return last._evaluate(data.seen_through(columns, last._encoding, _features, self.transformers_))
 
     def table_names(self) -> list[str]:
         given = {name for _, step in self.with_params({}).steps for name in step.tables}

@@ -30,12 +30,9 @@ class Graph:
         from scipy.sparse import csr_array
 
         index, step = Neighbours(points), max(-(-len(points) // _TASKS), _FEWEST_A_TASK)
-        parts = Partitions.from_readers(
-            partial(list, [slice(at, at + step)]) for at in range(0, len(points), step)
-        )
-        positions, weights = map(
-            np.concatenate, parts.reduce(_rebuild, index, count, reg, label="neighbours")
-        )
+        parts = Partitions.from_readers(partial(_part, at, step) for at in range(0, len(points), step))
+        found = parts.reduce(_rebuild, index, count, reg, label="neighbours")
+        positions, weights = np.concatenate(found[0]), np.concatenate(found[1])
         starts = np.arange(0, positions.size + 1, count)
         return Graph(csr_array((weights.ravel(), positions.ravel(), starts), shape=(len(points),) * 2))
 
@@ -90,6 +87,10 @@ class Graph:
                 is_dense = len(roots) <= min(_FACTORED_DENSELY, 5 * self.breadth)
                 vectors = _least_singular_vectors(errors, constant, anchor, is_dense, count, generator)
         return with_fixed_signs(vectors / roots), float(np.square(errors @ vectors.T).sum())
+
+
+def _part(start: int, size: int) -> list[slice]:
+    return [slice(start, start + size)]
 
 
 def _rebuild(part: slice, index: Neighbours, count: int, reg: float) -> tuple[list[Integers], list[Floats]]:

@@ -37,7 +37,7 @@ from dalgo.tables.steps.score import Method
 EXACT_ROWS = 60_000
 MOST_LANDMARK_VALUES = 10_000_000
 
-_BROADEST = 3_000  # see `Graph.breadth`
+_BROADEST = 2_000  # see `Graph.breadth`
 _JUDGED_ROWS, _JUDGED_NEIGHBOURS = 2_000, 5
 _VALUES_AT_ONCE = 2**20
 

@@ -22,7 +22,7 @@ import pyarrow as pa
 from pydantic import Field
 
 from dalgo.engine import sizing
-from dalgo.errors import DataError, UsageError, counted
+from dalgo.errors import DataError, NotKnownYet, UsageError, counted
 from dalgo.learning.columns import Columns, RawBlock
 from dalgo.learning.dataset import Dataset, Rows, Survey
 from dalgo.learning.estimator import Output, Traits
@@ -270,8 +270,11 @@ class PCA(Geometric, Transforming):
     def _output(self, method: Method) -> Output | None:
         if method != "transform":
             return None
-        asked = self.n_components if isinstance(self.n_components, int) else len(self._columns.features)
-        return Output(numbered("component", self.n_components_ if self.is_fitted else asked), self._scores)
+        if self.is_fitted:
+            return Output(numbered("component", self.n_components_), self._scores)
+        if not isinstance(self.n_components, int):
+            raise NotKnownYet("the number of components depends on the data")
+        return Output(numbered("component", self.n_components), self._scores)
 
     def _scores(self, matrix: Matrix) -> Floats:
         axes = self.components_ * self._encoding.scale
