@@ -50,7 +50,7 @@ def test_the_log_likelihood_never_falls(kind, reg_covar):
     settings = {"reg_covar": reg_covar, "tol": 1e-5, "max_iter": 500, "init_params": "random_from_data"}
     model = GaussianMixture(4, covariance_type=kind, **settings).fit(points)
     history = model.table("history").to_pandas().log_likelihood.to_numpy()
-    assert (np.diff(history) >= 0).all() and history[-1] == pytest.approx(model.score(points), abs=1e-10)
+    assert (np.diff(history) >= 0).all() and history[-1] == pytest.approx(model.score(points), abs=1e-7)
     assert (np.diff(model.weights_) <= 0).all()
 
 

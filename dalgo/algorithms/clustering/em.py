@@ -13,6 +13,7 @@ from dalgo.numerics.gaussians import Gaussians, Statistics, statistics
 
 Kind = Literal["full", "tied", "diag", "spherical"]
 
+_ROUNDING = 1e-8  # in a mean log-likelihood, where a covariance is singular but for its floor
 _LEAST_SHARE = 1e-18  # of the weight, which keeps a component that has lost every row finite
 
 
@@ -92,7 +93,7 @@ def climb(data: Dataset, start: Gaussians, maximise: Maximiser, tol: float, max_
         found = data.reduce(expected_statistics, trial.gaussians)
         likelihood = found.log_likelihood / data.weight
         # The floor under the variances takes away EM's promise that this cannot happen.
-        if iteration > 1 and likelihood < history[-1] - 1e-12 * (abs(history[-1]) + len(start.scale)):
+        if iteration > 1 and likelihood < history[-1] - _ROUNDING:
             return Climb(kept, history, True, history[-1] - likelihood > tol)
         kept = trial
         history.append(max(likelihood, history[-1]) if iteration > 1 else likelihood)

@@ -3,8 +3,8 @@
 Method: expectation-maximisation. Each block gives every component's weight, offset and products about its
 own mean, and these add exactly. The default start is the clusters of a k-means search on a sample.
 
-Guarantee: the log-likelihood never falls from one iteration to the next. `reg_covar` could make it, and
-such an iteration is undone and ends the fit. A converged fit is a local optimum to within `tol`.
+Guarantee: the log-likelihood never falls from one iteration to the next, but for rounding. `reg_covar` could
+make it, and such an iteration is undone and ends the fit. A converged fit is a local optimum to within `tol`.
 
 Cost: 2 passes to read and profile the data, 4 for the default start, 1 an iteration, and 2 to measure.
 Each block's summary is `n_components` x features numbers, times the features again for `full` and `tied`.
