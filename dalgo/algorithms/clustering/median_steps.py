@@ -57,7 +57,7 @@ class Manhattan(Objective):
     def steps(self, data: Reducible, centres: Floats, tolerance: float) -> Iterator[Step]:
         # Powers of two times an odd factor, so that round values do not fall on the edges of bins.
         units = self.spreads * (np.pi / 3)
-        powers = np.full(centres.shape, -2.0)
+        powers = np.full(centres.shape, -3.0)
         while True:
             weights, cost, histograms = data.reduce(self._count_values, centres, units * 2**powers)
             near, far = histograms.brackets(centres)
@@ -71,7 +71,7 @@ class Manhattan(Objective):
             # change clusters are likely to take the median.
             reach = np.maximum(np.abs(far - near), np.abs(near - centres)) / (SIDE - 1) / units
             wanted = np.ceil(np.log2(np.maximum(reach, 2.0**-60)))
-            powers = np.clip(wanted, powers - 2, powers + 1)
+            powers = np.clip(wanted, powers - 2, powers + 3)
             centres = near
             yield Step(centres, cost, is_settled)
 
