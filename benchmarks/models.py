@@ -48,7 +48,7 @@ def _settings(path, count, iterations):
     return {"n_clusters": len(start), "init": start, "max_iter": iterations, "tol": 0}
 
 
-def _load(path, dtype=None):
+def load_points(path, dtype=None):
     import polars as pl
 
     frame = pl.read_parquet(path / "*.parquet")
@@ -110,7 +110,7 @@ def sklearn_fit(path, count=None, iterations=None):
     from sklearn.linear_model import LogisticRegression
 
     model = KMeans(**_settings(path, count, iterations)) if count else LogisticRegression()
-    yield lambda: (_answer(model.fit(*_load(path))), None)
+    yield lambda: (_answer(model.fit(*load_points(path))), None)
 
 
 @contextmanager
@@ -121,7 +121,7 @@ def faiss_fit(path, count, iterations):
     start = _settings(path, count, iterations)["init"].astype(np.float32)
 
     def job():
-        points, _ = _load(path, pl.Float32)
+        points, _ = load_points(path, pl.Float32)
         model = faiss.Kmeans(
             points.shape[1], len(start), niter=iterations, max_points_per_centroid=len(points)
         )

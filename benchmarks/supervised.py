@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.datasets import Points, point_batches
 from benchmarks.harness import Workload
-from benchmarks.models import ALL_BUT_Y, DENSE, LARGE, NARROW, SMALL, WIDE, _load
+from benchmarks.models import ALL_BUT_Y, DENSE, LARGE, NARROW, SMALL, WIDE, load_points
 from benchmarks.sessions import dask_cluster, run_command, spark_session
 
 _HOMES = {"SV": "svm", "MLP": "neural_network", "NB": "naive_bayes"}
@@ -76,14 +76,14 @@ def dalgo_command(path, name, params):
 
 @contextmanager
 def sklearn_fit(path, name, params):
-    yield lambda: (theirs(name, params).fit(*_load(path)), None)
+    yield lambda: (theirs(name, params).fit(*load_points(path)), None)
 
 
 @contextmanager
 def sklearn_search(path, name, params, grid):
     from sklearn.model_selection import GridSearchCV
 
-    yield lambda: (GridSearchCV(theirs(name, params), grid).fit(*_load(path)).best_estimator_, None)
+    yield lambda: (GridSearchCV(theirs(name, params), grid).fit(*load_points(path)).best_estimator_, None)
 
 
 @contextmanager
@@ -159,8 +159,8 @@ def dalgo_predict(path, name, params, rows):
 
 @contextmanager
 def sklearn_predict(path, name, params, rows):
-    model = theirs(name, params).fit(*(each[:rows] for each in _load(path)))
-    yield lambda: (model.predict(_load(path)[0]), None)
+    model = theirs(name, params).fit(*(each[:rows] for each in load_points(path)))
+    yield lambda: (model.predict(load_points(path)[0]), None)
 
 
 def mean_of(loss, penalty=lambda model: 0.0):

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.datasets import Points, generated
 from benchmarks.harness import Workload
-from benchmarks.models import ALL_BUT_Y, DENSE, LARGE, NARROW, SMALL, WIDE, _load
+from benchmarks.models import ALL_BUT_Y, DENSE, LARGE, NARROW, SMALL, WIDE, load_points
 from benchmarks.sessions import dask_cluster, run_command, spark_session
 
 FLIGHTS = Path(__file__).parents[1] / "pipelines/data/flights"
@@ -57,7 +57,7 @@ def _load_any(path):
     import polars as pl
 
     if pl.String not in pl.read_parquet_schema(next(path.glob("*.parquet"))).values():
-        return _load(path)
+        return load_points(path)
     frame = pl.read_parquet(path / "*.parquet").with_columns(pl.col(pl.String).cast(pl.Categorical))
     return frame.drop("y").to_pandas(), frame["y"].to_numpy()
 

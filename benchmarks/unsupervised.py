@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.datasets import Points, generated, point_batches
 from benchmarks.harness import Workload
-from benchmarks.models import ALL_BUT_Y, DENSE, NARROW, SMALL, WIDE, _load
+from benchmarks.models import ALL_BUT_Y, DENSE, NARROW, SMALL, WIDE, load_points
 from benchmarks.sessions import dask_cluster, spark_session
 
 
@@ -127,7 +127,7 @@ def sklearn_fit(path, algorithm, params):
     if "means_init" in params:  # or it would first run k-means, and discard the result
         params = params | {"init_params": "random_from_data"}
     model = dict(all_estimators())[algorithm](**params, random_state=0)
-    yield lambda: (_answer(model.fit(_load(path)[0])), None)
+    yield lambda: (_answer(model.fit(load_points(path)[0])), None)
 
 
 @contextmanager
@@ -135,7 +135,7 @@ def numpy_kcenter(path, count):
     """One matrix-vector product a centre, in BLAS."""
 
     def job():
-        points = _load(path)[0]
+        points = load_points(path)[0]
         norms = np.einsum("ij,ij->i", points, points)
         picks, nearest = [np.argmin(norms - 2 * (points @ points.mean(axis=0)))], np.inf
         while len(picks) < count:
@@ -172,7 +172,7 @@ def numpy_kmedian(path, params):
         return np.where(pulls[:, None] > 0, sums / pulls[:, None], centres)
 
     def job():
-        points, centres = _load(path)[0], settings["init"]
+        points, centres = load_points(path)[0], settings["init"]
         chunks = [
             (each, np.einsum("ij,ij->i", each, each))
             for each in np.array_split(points, len(points) // 16_384 + 1)
@@ -197,7 +197,7 @@ def fastcluster_fit(path, method):
     import fastcluster
 
     build = fastcluster.linkage_vector if method in ("ward", "single") else fastcluster.linkage
-    yield lambda: (build(_load(path)[0], method)[:, 2], None)
+    yield lambda: (build(load_points(path)[0], method)[:, 2], None)
 
 
 @contextmanager
@@ -205,7 +205,7 @@ def minisom_fit(path):
     from minisom import MiniSom
 
     def job():
-        points = _load(path)[0]
+        points = load_points(path)[0]
         model = MiniSom(10, 10, points.shape[1], random_seed=0)
         model.random_weights_init(points)
         model.train(points, len(points), random_order=True)
@@ -232,7 +232,7 @@ def sklearn_lle(path):
     from sklearn.manifold import LocallyLinearEmbedding
 
     model = LocallyLinearEmbedding(n_neighbors=12, n_jobs=-1, random_state=0)
-    yield lambda: (model.fit_transform(_load(path)[0]), None)
+    yield lambda: (model.fit_transform(load_points(path)[0]), None)
 
 
 @contextmanager

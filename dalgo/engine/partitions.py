@@ -168,6 +168,10 @@ class Partitions(Generic[Block]):
         """
         return self._run(label, [Task(None, _summarise, each, kernel, args) for each in self.streams])[0]
 
+    def total(self, label: str = "pass") -> Block:
+        """One pass: the sum of blocks that are summaries already."""
+        return self.reduce(_itself, label=label)
+
     def collect(self, label: str = "collect") -> list[Block]:
         """One pass that brings every block here."""
         return self.reduce(_in_list, label=label)
@@ -320,6 +324,10 @@ def _reported(folded: tuple[Any, Counter[Any]]) -> list[Any]:
 
 def _merge_all(*summaries: Any) -> Any:
     return reduce(merge, summaries)
+
+
+def _itself(block: Block) -> Block:
+    return block
 
 
 def _in_list(block: Any) -> list[Any]:

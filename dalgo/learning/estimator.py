@@ -205,6 +205,14 @@ class Estimator(Model, _Prepared):
         self._require_fitted()
         return self._encoding.terms(self._columns)
 
+    def _beside_terms(self, keys: Mapping[str, pa.DataType]) -> pa.Schema | None:
+        """These columns and then one for each term; None while the categories are unknown."""
+        if not self.is_fitted and (self._columns.text or self._columns.sparse_width):
+            return None
+        terms = self.terms_ if self.is_fitted else self._columns.numeric
+        named = [(key + "_" * (key in terms), arrow) for key, arrow in keys.items()]
+        return pa.schema([*named, *((term, pa.float64()) for term in terms)])
+
     def table_names(self) -> list[str]:
         measured = self._measured if self.is_fitted else self._expected
         own = [name for name in self.tables if name not in self._quality_schemas()]

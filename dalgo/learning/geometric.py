@@ -1,6 +1,6 @@
 """Models that take rows as points in a space: clusterings and reductions."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -25,14 +25,6 @@ class Geometric(Estimator):
     @property
     def _scale(self) -> Floats:
         return self._encoding.scale * self._unit
-
-    def _beside_terms(self, keys: Mapping[str, pa.DataType]) -> pa.Schema | None:
-        """These columns and then one for each term; None while the categories are unknown."""
-        if self._columns.text and not self.is_fitted:
-            return None
-        terms = self.terms_ if self.is_fitted else self._columns.numeric
-        named = [(key + "_" * (key in terms), arrow) for key, arrow in keys.items()]
-        return pa.schema([*named, *((term, pa.float64()) for term in terms)])
 
     def _keep_rows(self, data: Dataset, compute: Callable[[Matrix], Iterable[Any]], is_flat: bool) -> None:
         """One pass, that keeps a result for each row of an input in memory."""

@@ -5,6 +5,7 @@ schema, except that text may be dictionary-encoded, which is smaller and faster 
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from math import prod
 from typing import TypeAlias
 
 import numpy as np
@@ -22,9 +23,9 @@ def empty_block(schema: pa.Schema) -> Block:
     return pa.record_batch([pa.nulls(0, field.type) for field in schema], schema=schema)
 
 
-def pooled_array(shape: tuple[int, int], dtype: type) -> Array:
+def pooled_array(shape: tuple[int, ...], dtype: type = np.float64) -> Array:
     """Not initialised. Arrow's allocator keeps freed pages for the next block, and so spares their faults."""
-    return np.ndarray(shape, dtype, pa.allocate_buffer(shape[0] * shape[1] * np.dtype(dtype).itemsize))
+    return np.ndarray(shape, dtype, pa.allocate_buffer(prod(shape) * np.dtype(dtype).itemsize))
 
 
 def only(schema: pa.Schema, columns: Iterable[str]) -> pa.Schema:

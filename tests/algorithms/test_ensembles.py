@@ -303,3 +303,25 @@ def test_the_example_ranks_the_ensembles_above_one_tree(tmp_path):
         "forest",
         "linear",
     ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "learner"),
+    [("Classifier", dalgo.LogisticRegression), ("Classifier", dalgo.LinearSVC), ("Regressor", dalgo.Ridge)],
+)
+@pytest.mark.parametrize("family", ["Voting", "Stacking", "Bagging"])
+def test_a_wrapped_member_counts_as_the_model_inside(family, kind, learner):
+    X = np.random.default_rng(0).normal(size=(400, 3))
+    y = X[:, 0] + np.random.default_rng(1).normal(size=400)
+    y = y > 0 if kind == "Classifier" else y
+
+    def outputs(member):
+        settings = {
+            "Voting": {"estimators": [("a", member), ("b", learner())]},
+            "Stacking": {"estimators": [("a", member)], "final_estimator": member, "cv": 2},
+            "Bagging": {"estimator": member, "n_estimators": 2},
+        }
+        model = getattr(dalgo, family + kind)(**settings[family]).fit(X, y)
+        return getattr(model, "predict_proba", model.predict)(X).astype(float)
+
+    np.testing.assert_allclose(outputs(dalgo.BestOf([learner()])), outputs(learner()), atol=1e-6)

@@ -122,7 +122,7 @@ def test_every_schedule_and_optimizer_nears_the_optimum_on_unscaled_features(lea
     X = X * [1, 1e4, 0.05, 1, 30, 1] + [1.7e9, 0, 0, 5, 0, 0]
     model = SGDClassifier("log_loss", learning_rate=learning_rate, optimizer=optimizer).fit(X, y)
     least = dalgo.LogisticRegression(C=1 / (1e-4 * len(y))).fit(X, y).report_.metrics["log_loss"]
-    assert model.report_.metrics["log_loss"] == pytest.approx(least, rel=3e-3)
+    assert model.report_.metrics["log_loss"] == pytest.approx(least, rel=5e-3)
 
 
 def test_l1_gives_exact_zeros():

@@ -15,7 +15,9 @@ from tests.subjects import subject_named
 CHECKED = [
     "linear_regression", "ridge", "lasso", "elastic_net", "bayesian_linear_regression", "logistic_regression",
     "linear_svc", "svc", "sgd_classifier", "sgd_regressor", "mlp_classifier", "mlp_regressor", "gaussian_nb",
-    "multinomial_nb", "bernoulli_nb", "categorical_nb", "naive_bayes", "self_training", "kmeans",
+    "multinomial_nb", "bernoulli_nb", "categorical_nb", "naive_bayes", "self_training", "kmeans", "id3",
+    "decision_tree_classifier", "decision_tree_regressor", "gradient_boosting_classifier",
+    "ada_boost_classifier", "voting_classifier",
 ]  # fmt: skip
 WORDING = "it is refused, but in other words than scikit-learn's"
 BATCHES = dict.fromkeys(

@@ -90,10 +90,6 @@ def improve(sample: Rows, centres: Floats, objective: Objective, generator: np.r
     return centres
 
 
-def as_matrix(points: Floats) -> Matrix:
-    return Matrix(points.T, np.empty((0, len(points)), np.int32), points.shape[1])
-
-
 def _gain_worth_having(centres: Floats) -> float:
     """A misplaced centre costs a fair part of one cluster's cost, though less among many noisy columns."""
     return min(0.02, 1 / centres.shape[1]) / len(centres)
@@ -130,7 +126,7 @@ def _without_least_useful(
     leads = np.maximum(state.seconds.astype(float) ** objective.power - state.row_costs, 0)
     losses = np.bincount(state.labels, sample.weights * leads, len(centres))
     kept, spared = np.ones(len(centres), bool), np.zeros(len(centres), bool)
-    matrix, order = as_matrix(centres), np.argsort(losses, kind="stable")
+    matrix, order = Matrix.of(centres.T), np.argsort(losses, kind="stable")
     for _ in range(len(centres) - keep):
         free = kept & ~spared if (kept & ~spared).any() else kept
         removed = order[free[order]][0]

@@ -6,6 +6,7 @@ from dalgo.algorithms.clustering import search
 from dalgo.algorithms.clustering.lloyd import Leaders, Objective, centroid_sums
 from dalgo.learning.dataset import Dataset, Rows
 from dalgo.numerics.arrays import Floats
+from dalgo.numerics.matrix import Matrix
 from dalgo.numerics.randomness import draw_key
 
 _SMALLEST_SAMPLE = 4096
@@ -61,7 +62,7 @@ def parallel(data: Dataset, count: int, objective: Objective, generator: np.rand
             [points, data.reduce(_draw_candidates, points, objective, 2 * count, draw_key(generator)).points]
         )
     weights = data.reduce(centroid_sums, points, objective.scale).weights
-    candidates = Rows(search.as_matrix(points), np.zeros(len(points), np.int32), weights).take(
+    candidates = Rows(Matrix.of(points.T), np.zeros(len(points), np.int32), weights).take(
         np.flatnonzero(weights)
     )
     return search.settle(candidates, search.greedy_seeds(candidates, count, objective, generator), objective)[

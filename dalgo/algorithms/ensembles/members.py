@@ -9,12 +9,11 @@ import pyarrow as pa
 from dalgo.algorithms.trees.grove import Grove
 from dalgo.algorithms.trees.single import SingleTree
 from dalgo.errors import DataError, counted
-from dalgo.learning.classifier import Classifier, predicted
+from dalgo.learning.classifier import predicted
 from dalgo.learning.columns import Columns
 from dalgo.learning.dataset import Dataset, Rows
 from dalgo.learning.estimator import Estimator
 from dalgo.learning.options import FitOptions
-from dalgo.learning.regressor import Regressor
 from dalgo.numerics.arrays import Floats, Integers
 from dalgo.numerics.matrix import Matrix
 from dalgo.numerics.moments import Moments
@@ -35,8 +34,13 @@ def plan_members(learners: Iterable[Estimator], columns: Columns, schema: pa.Sch
         each.outline(schema, FitOptions(features=features, target=columns.target, weight=columns.weight))
 
 
+def has_classes(model: Estimator) -> bool:
+    """Told by traits, since a model that wraps another is of no one kind."""
+    return model.traits.target == "classes"
+
+
 def has_probabilities(model: Estimator) -> bool:
-    return isinstance(model, Classifier) and model.has_probabilities
+    return bool(getattr(model, "has_probabilities", False))
 
 
 def choices_of(model: Any, matrix: Matrix) -> Integers:
@@ -51,7 +55,7 @@ def votes_of(model: Estimator, matrix: Matrix) -> Floats:
 
 def outputs_of(model: Any, matrix: Matrix) -> Floats:
     """(1, rows) predictions of a number, or (classes, rows) probabilities; failing those, votes."""
-    if isinstance(model, Regressor):
+    if not has_classes(model):
         return model._predictions(matrix)[None]
     return model._probabilities(matrix) if model.has_probabilities else votes_of(model, matrix)
 

@@ -21,7 +21,14 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from dalgo.algorithms.ensembles.members import Score, fit_member, has_probabilities, notes_of, outputs_of
+from dalgo.algorithms.ensembles.members import (
+    Score,
+    fit_member,
+    has_classes,
+    has_probabilities,
+    notes_of,
+    outputs_of,
+)
 from dalgo.algorithms.ensembles.panel import REGRESSIONS, Panel, Panelists
 from dalgo.algorithms.nesting import Learner, shared_traits
 from dalgo.errors import DataError
@@ -77,7 +84,7 @@ class _Stacking(Panel):
             names, _out_of_fold, panels, self.passthrough, len(names)
         ) as inputs:
             scores = inputs.reduce(_scores, list(map(_even_odds, panels[0])), self._width(data))
-            self.final_estimator_ = fit_member(
+            self.final_estimator_: Any = fit_member(
                 "the final learner", self.final_estimator, inputs, self.random_state
             )
         self.scores_: Floats = np.array([each.value() for each in scores])
@@ -129,7 +136,6 @@ class StackingClassifier(_Stacking, Classifier):
         return has_probabilities(self.final_estimator)
 
     def _margins(self, matrix: Matrix) -> Floats:
-        assert isinstance(self.final_estimator_, Classifier)
         return self.final_estimator_._margins(self._final_inputs(matrix))
 
 
@@ -146,7 +152,6 @@ class StackingRegressor(_Stacking, Regressor):
     tables: ClassVar[Mapping[str, str]] = _TABLES
 
     def _predictions(self, matrix: Matrix) -> Floats:
-        assert isinstance(self.final_estimator_, Regressor)
         return self.final_estimator_._predictions(self._final_inputs(matrix))
 
 
@@ -155,10 +160,10 @@ def _redrawn(raw: RawBlock) -> RawBlock:
     return replace(raw, draws={**raw.draws, FOLD: raw.draws[FOLD] * 1009 % 1})
 
 
-def _inputs(panel: Sequence[Estimator], matrix: Matrix, passthrough: bool) -> Floats:
+def _inputs(panel: Sequence[Any], matrix: Matrix, passthrough: bool) -> Floats:
     lines = []
     for member in panel:
-        if isinstance(member, Classifier) and not member.has_probabilities:
+        if has_classes(member) and not has_probabilities(member):
             lines.append(member._margins(matrix))
         else:
             outputs = outputs_of(member, matrix)
@@ -177,7 +182,7 @@ def _out_of_fold(rows: Rows, panels: list[list[Estimator]], passthrough: bool, w
 
 def _even_odds(member: Estimator) -> float | None:
     """Where a classifier's one output passes from the first of two classes to the second."""
-    return (0.5 if member.has_probabilities else 0.0) if isinstance(member, Classifier) else None
+    return (0.5 if has_probabilities(member) else 0.0) if has_classes(member) else None
 
 
 def _scores(rows: Rows, even_odds: list[float | None], width: int) -> tuple[Score, ...]:

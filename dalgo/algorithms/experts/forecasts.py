@@ -12,7 +12,6 @@ from dalgo.errors import DataError
 from dalgo.numerics import experts
 from dalgo.numerics.arrays import Floats
 from dalgo.numerics.experts import Played, Rule
-from dalgo.numerics.moments import any_beyond
 from dalgo.numerics.randomness import row_uniforms
 from dalgo.tables.blocks import Block, decoded
 
@@ -111,7 +110,7 @@ class Referee:
         names = self.experts if self.target is None else [*self.experts, self.target]
         values, labels = None if self.prediction_type == pa.string() else numbers_of(block, names), None
         is_whole = pa.types.is_integer(self.prediction_type)
-        if values is None or (is_whole and any_beyond(values, _EXACT_IN_FLOAT).any()):
+        if values is None or (is_whole and (np.abs(values) > _EXACT_IN_FLOAT).any()):
             values, labels = self._codes(block, names)
         outcomes = np.zeros(len(block)) if self.target is None else values[-1]
         return _Rounds(values[: len(self.experts)], outcomes, labels)

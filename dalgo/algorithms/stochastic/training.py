@@ -274,9 +274,7 @@ def _epoch(
     while done < steps:
         length = steps if len(shards) == 1 else max(_FIRST_ROUND, progress.steps // 2)
         until = steps if steps - done < 1.5 * length else done + length
-        found = shards.map_streams(_local_steps, plan, progress, key, done, until).reduce(
-            _itself, label="epoch"
-        )
+        found = shards.map_streams(_local_steps, plan, progress, key, done, until).total("epoch")
         with np.errstate(invalid="ignore"):
             weights, velocity, squares, average = np.where(
                 found.say > 0, found.state / found.say, progress[:4]
@@ -304,7 +302,3 @@ def _local_steps(
     say[plan.layout.size - len(touches) * units :] = np.repeat(touches, units)
     with np.errstate(over="ignore", invalid="ignore"):
         return [_Round(np.array(after[:4]) * say, say, after.steps, loss)]
-
-
-def _itself(summary: _Round) -> _Round:
-    return summary

@@ -40,13 +40,7 @@ class Machine(Classifier, _Kept):
             setattr(self, name, value)
 
     def _support_schema(self) -> pa.Schema | None:
-        if not self.is_fitted and (self._columns.text or self._columns.sparse_width):
-            return None
-        terms = self.terms_ if self.is_fitted else self._columns.numeric
-        row, label = (name + "_" * (name in terms) for name in ("row", "class"))
-        return pa.schema(
-            [(row, pa.int64()), (label, self._columns.target_type), *((term, pa.float64()) for term in terms)]
-        )
+        return self._beside_terms({"row": pa.int64(), "class": self._columns.target_type})
 
     def _support_columns(self) -> Sequence[Any]:
         if self.support_ is None:

@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from dalgo.algorithms.trees.bins import Bins
 from dalgo.learning.dataset import Dataset, Rows
@@ -98,8 +96,3 @@ def joined_up(blocks: Iterable[Binned], _: int, rows: int) -> Iterator[Binned]:
             waiting = []
         waiting.append(block)
     yield Binned.joined(waiting)
-
-
-def recycled(shape: tuple[int, ...], dtype: type = np.float64) -> Array:
-    """From Arrow's allocator, which keeps freed pages for the next round and so spares their faults."""
-    return np.ndarray(shape, dtype, pa.allocate_buffer(prod(shape) * np.dtype(dtype).itemsize))

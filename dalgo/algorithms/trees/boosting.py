@@ -23,7 +23,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from dalgo.algorithms.trees.blocks import Binned, recycled
+from dalgo.algorithms.trees.blocks import Binned
 from dalgo.algorithms.trees.grove import Grove
 from dalgo.algorithms.trees.rule import Rule
 from dalgo.algorithms.trees.settings import IMPORTANCES, BinaryTreeModel, MaxLeafNodes, MinSamplesLeaf
@@ -41,6 +41,7 @@ from dalgo.numerics.matrix import Matrix
 from dalgo.numerics.randomness import draw_key
 from dalgo.numerics.reweighting import curvatures, resampled
 from dalgo.numerics.trees import Trees
+from dalgo.tables.blocks import pooled_array
 
 _LARGEST_STEP = 10.0  # in log odds; a leaf with next to no curvature would otherwise leap
 _DIVERGED = 1e12  # times a constant's loss
@@ -85,7 +86,7 @@ class _Update:
 
     def __call__(self, block: Binned, before: Any, trees: Trees | None, key: int) -> tuple[_State, Floats]:
         """The summary is the loss and the weight of the rows to grow on, and of those kept back."""
-        scores, gradients, *bends = recycled((3 if self.has_classes else 2, len(self.start), len(block)))
+        scores, gradients, *bends = pooled_array((3 if self.has_classes else 2, len(self.start), len(block)))
         scores[:] = self.start[:, None] if trees is None else before.scores
         if trees is not None:
             trees.add_to(scores, block.bins)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dalgo.algorithms.trees.blocks import Binned, Sampler, recycled
+from dalgo.algorithms.trees.blocks import Binned, Sampler
 from dalgo.algorithms.trees.rule import Rule
 from dalgo.engine.exchange import BUCKETS, Bucketed, Exchange
 from dalgo.engine.partitions import Partitions, unique_name
@@ -23,6 +23,7 @@ from dalgo.numerics.growth import Root, Sorting, new_sapling, plant, split_by_hi
 from dalgo.numerics.histograms import Sample, Vectors
 from dalgo.numerics.splits import Sapling, Search
 from dalgo.numerics.trees import Trees
+from dalgo.tables.blocks import pooled_array
 
 PASS_BYTES = 16 * 2**20  # of histograms from one task
 #: What growing a tree on rows at hand adds to a task.
@@ -171,7 +172,7 @@ class Passes:
         tokens = {growth.token for growth in growths}
         self.ledger.passes += 1
         summed = self.blocks.map_streams(_histograms, self.sampler, self.rule, wanted, tokens)
-        histograms = iter(summed.reduce(_itself, label="histograms"))
+        histograms = iter(summed.total("histograms"))
         for growth, plan in plans:
             for node, parent in plan:
                 may_keep = nbytes * sum(len(each.kept) for each in growths) < _KEPT_BYTES
@@ -208,7 +209,9 @@ def _sorted(pair: Paired, sampler: Sampler, wanted: _Wanted, tokens: set[str]) -
 def _histograms(
     pairs: Iterable[Paired], _: int, sampler: Sampler, rule: Rule, wanted: list[_Wanted], tokens: set[str]
 ) -> list[Integers]:
-    histograms = recycled((sum(len(each.which) for each in wanted), int(rule.layout.starts[-1])), np.int64)
+    histograms = pooled_array(
+        (sum(len(each.which) for each in wanted), int(rule.layout.starts[-1])), np.int64
+    )
     histograms[:], vectors = 0, Vectors.blank(_CHUNK)
     for pair in until_stopped(pairs):
         first = 0
@@ -217,10 +220,6 @@ def _histograms(
             sorting.add_to(histograms[first:], rule.layout, sample, each.which, vectors)
             first += len(each.which)
     return [histograms]
-
-
-def _itself(histograms: Integers) -> Integers:
-    return histograms
 
 
 def _by_node(pair: Paired, sampler: Sampler, wanted: _Wanted, tokens: set[str]) -> Bucketed:

@@ -60,7 +60,7 @@ class CsvSource(Node):
         surveys = Partitions.from_readers(
             partial(_survey, task, typed, options, declared) for task in self._tasks
         )
-        self._rows, untidy, found = surveys.reduce(_itself, label="types")
+        self._rows, untidy, found = surveys.total("types")
         self._is_tidy = not untidy
         evidence = dict(zip(typed, found, strict=True))
         chooser = inference.Chooser(evidence, options, next(iter(layouts.values())).delimiter, _locate)
@@ -88,10 +88,6 @@ class CsvSource(Node):
         return Partitions.from_readers(
             partial(_read, task, only(self.schema, columns), spellings, self._is_tidy) for task in self._tasks
         )
-
-
-def _itself(survey: _Survey) -> _Survey:
-    return survey
 
 
 def _cells(
