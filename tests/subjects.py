@@ -13,6 +13,8 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 import dalgo
 from dalgo.algorithms.catalogue import find_algorithm
@@ -102,7 +104,9 @@ def save_fixture(name):
     frame = tested.subject.frame(120)
     model = tested.fit(frame)
     model.save(path)
-    frame[:20].join(tested.applied(model, frame[:20])).to_parquet(path.with_suffix(".parquet"))
+    expected = pa.table(frame[:20].join(tested.applied(model, frame[:20])))
+    # pandas cannot read back its own metadata for a column of lists.
+    pq.write_table(expected.replace_schema_metadata(), path.with_suffix(".parquet"))
 
 
 if __name__ == "__main__":
