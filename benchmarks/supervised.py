@@ -138,6 +138,7 @@ def dask_ml_sgd(path, name, params):
     def job():
         frame, model = dd.read_parquet(path), Incremental(theirs(name, params))
         points, labels = dask.persist(frame.drop(columns="y").to_dask_array(), frame["y"].to_dask_array())
+        points, labels = points.compute_chunk_sizes(), labels.compute_chunk_sizes()
         for _ in range(params["max_iter"]):
             model.partial_fit(points, labels, classes=[0, 1])
         return model.estimator_, None
