@@ -136,7 +136,8 @@ def dask_ml_sgd(path, name, params):
     from dask_ml.wrappers import Incremental
 
     def job():
-        frame, model = dd.read_parquet(path), Incremental(theirs(name, params))
+        # Persisted whole, or the one column of labels would be read in fewer chunks than the points.
+        frame, model = dd.read_parquet(path).persist(), Incremental(theirs(name, params))
         points, labels = dask.persist(frame.drop(columns="y").to_dask_array(), frame["y"].to_dask_array())
         points, labels = points.compute_chunk_sizes(), labels.compute_chunk_sizes()
         for _ in range(params["max_iter"]):
