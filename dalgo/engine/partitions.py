@@ -18,6 +18,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from dalgo.engine import sizing
 from dalgo.engine.memory import TASK_BYTES
+from dalgo.engine.replay import recalled
 from dalgo.engine.schedulers import Graph, Pass
 from dalgo.engine.session import current_session
 from dalgo.engine.store import Extent, Stored
@@ -208,6 +209,15 @@ class Partitions(Generic[Block]):
         return filling._run(label, [Task(None, _measured, measure, TaskRef(key)) for key in keys], keys)
 
     def _run(self, label: str, summaries: Sequence[Task], keep: Sequence[Any] = ()) -> tuple[Any, list[Any]]:
+        for log in _logs.get():
+            log.append(label)
+        run = partial(self._compute, label, summaries, keep)
+        (result, tallies), handles = run() if keep else recalled(label, run)
+        for event, rows in tallies.items():
+            current_session().observer.tallied(event, rows)
+        return result, handles
+
+    def _compute(self, label: str, summaries: Sequence[Task], keep: Sequence[Any]) -> tuple[Any, list[Any]]:
         name = unique_name(label)
         graph = dict(self.graph)
         level = leaves = [(name, index) for index in range(len(summaries))]
@@ -219,16 +229,9 @@ class Partitions(Generic[Block]):
             for key, group in zip(level, groups, strict=True):
                 graph[key] = Task(key, _merge_all, *map(TaskRef, group))
 
-        for log in _logs.get():
-            log.append(label)
         session = current_session()
         with session.observer.watch_pass(label, len(leaves)) as on_progress:
-            (result, tallies), handles = session.scheduler.run(
-                Pass(graph, level[0], keep, leaves, on_progress, self.task_bytes)
-            )
-        for event, rows in tallies.items():
-            session.observer.tallied(event, rows)
-        return result, handles
+            return session.scheduler.run(Pass(graph, level[0], keep, leaves, on_progress, self.task_bytes))
 
 
 @contextmanager
@@ -267,7 +270,7 @@ def reference(handle: Any) -> Any:
 
 
 def unique_name(label: str) -> str:
-    return f"{label}-{uuid.uuid4().hex}"
+    return f"{current_session().observer.task_name(label)}-{uuid.uuid4().hex}"
 
 
 def _each(

@@ -3,9 +3,8 @@
 import os
 import sys
 import tempfile
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,22 +13,12 @@ import dask.base
 from dask.system import CPU_COUNT
 
 from dalgo.engine import memory
+from dalgo.engine.observer import Observer
 from dalgo.engine.schedulers import Cluster, Scheduler, Threads
 from dalgo.engine.task import temporary_folder
-from dalgo.errors import DalgoError, DalgoWarning, UsageError, counted
+from dalgo.errors import DalgoError, UsageError, counted
 
 _CONNECT_SECONDS = 10
-
-
-class Observer:
-    """Hears of passes. This one shows no progress, and warns of tallied events."""
-
-    def watch_pass(self, label: str, tasks: int) -> AbstractContextManager[Callable[[], None] | None]:
-        """Spans a pass, giving what to call as each task ends."""
-        return nullcontext()
-
-    def tallied(self, event: Any, rows: int) -> None:
-        warnings.warn(f"{event} ({counted(rows, 'row')})", DalgoWarning, stacklevel=2)
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,13 @@
 """Counting a table's rows as they pass to its reader; counting afterwards would repeat its work."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from dalgo.engine.partitions import Partitions
 from dalgo.engine.task import tally
+from dalgo.pipeline.results import PartitionRead
 from dalgo.tables.blocks import Block
 from dalgo.tables.node import Node
 from dalgo.tables.sql.hints import Hint
-
-
-class PartitionRead(NamedTuple):
-    """Tallied with one more than its rows, so that an empty partition is heard of too."""
-
-    table: str
-    partition: int
-    partitions: int
 
 
 class Counted(Node):

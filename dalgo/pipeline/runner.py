@@ -109,12 +109,12 @@ class Runner:
     def _fit(self, node: NodeDefinition, spec: ModelSpec, enforce: bool) -> None:
         model, result = self.plan.models[node.name], self._result.nodes[node.name]
         if spec.from_ is None:
-            self._result.models[node.name] = model
+            self._result.models.known[node.name] = model
             return
         model = model.fitted_to(
             Input(self.plan.table(spec.from_), spec.target, spec.weight, False), self.plan.options(spec)
         )
-        self.plan.models[node.name] = self._result.models[node.name] = model
+        self.plan.models[node.name] = self._result.models.known[node.name] = model
         report = model.report_
         result.rows, result.passes, result.metrics = report.training_rows, report.passes, report.metrics
         result.measured_on = report.measured_on or None

@@ -14,7 +14,7 @@ from sklearn import tree as exact
 import dalgo
 from dalgo.algorithms.trees import bins, passes, settings, training
 from dalgo.engine import sizing, store
-from dalgo.engine.session import Observer
+from dalgo.engine.observer import Observer
 from dalgo.numerics.binning import BINS, bin_columns
 from tests.helpers import assert_same, oracle, write_files
 

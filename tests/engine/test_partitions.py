@@ -10,8 +10,8 @@ from distributed import Client, get_worker
 
 import dalgo
 from dalgo.engine import memory, sizing, store
+from dalgo.engine.observer import Observer
 from dalgo.engine.partitions import Partitions
-from dalgo.engine.session import Observer
 from dalgo.engine.task import tally
 
 
