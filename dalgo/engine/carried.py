@@ -61,16 +61,16 @@ def in_few_tasks(cached: Partitions[Block]) -> Iterator[Partitions[Block]]:
 
     The tasks then follow from the machine, so only a sum whose order cannot matter may be taken over them.
     """
-    client = current_session().where
+    cluster = current_session().cluster
     wanted = CPU_COUNT
-    if client:
-        wanted = max(sum(client.nthreads().values()), cached.nbytes // _LARGEST_TASK, 1)
+    if cluster:
+        wanted = max(cluster.threads(), cached.nbytes // _LARGEST_TASK, 1)
     if wanted >= len(cached):
         yield cached
         return
     cuts = [len(cached) * index // wanted for index in range(wanted + 1)]
     few = Partitions.concatenate([cached[cuts[at] : cuts[at + 1]].as_one() for at in range(wanted)])
-    if not client:
+    if not cluster:
         yield few
         return
     _, handles = few.store("gather", _nothing)  # or each pass would fetch blocks from other workers

@@ -1,4 +1,4 @@
-"""The two places where a graph runs: threads of this process, and a Dask cluster."""
+"""What a scheduler is asked to run, and the one that runs it on threads of this process."""
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,7 +12,6 @@ from dask.system import CPU_COUNT
 
 from dalgo.engine.memory import resident_bytes
 from dalgo.engine.task import Host, adopt_thread, temporary_folder
-from dalgo.errors import DalgoError
 
 Graph = Mapping[Any, Any]
 
@@ -95,33 +94,3 @@ def _pool(threads: int, host: Host, stop: threading.Event) -> Iterator[Callable[
             thread.join(_GRACE_SECONDS / len(started))
         raise
     pool.shutdown()
-
-
-class Cluster:
-    """A `distributed.Client`. Kept results stay on the workers, and are recomputed if one is lost."""
-
-    def __init__(self, client: Any) -> None:
-        self._client = client
-
-    def run(self, work: Pass) -> tuple[Any, list[Any]]:
-        from distributed import KilledWorker, as_completed
-
-        graph, result, keep, watch, on_progress, _ = work
-        watched = [key for key in watch if on_progress and key != result]
-        futures = self._client.get(graph, [result, *keep, *watched], sync=False)
-        answer, kept, pending = futures[0], futures[1 : 1 + len(keep)], futures[1 + len(keep) :]
-        try:
-            if on_progress:
-                for future in as_completed(pending, loop=self._client.loop):
-                    if future.status != "finished":
-                        break
-                    future.release()
-                    on_progress()
-            return answer.result(), kept
-        except BaseException as error:
-            self._client.cancel(futures)
-            if isinstance(error, KilledWorker):
-                raise DalgoError(
-                    "several workers died on one task, most likely for want of memory"
-                ) from error
-            raise

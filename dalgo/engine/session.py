@@ -1,24 +1,20 @@
 """Where passes run, under what memory limit, and who hears of them."""
 
-import os
-import sys
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import dask.base
-from dask.system import CPU_COUNT
-
 from dalgo.engine import memory
+from dalgo.engine.cluster.admission import Ask, Requirement
+from dalgo.engine.cluster.connection import active_client, connected
+from dalgo.engine.cluster.local import local_cluster
+from dalgo.engine.cluster.running import Cluster
+from dalgo.engine.cluster.tls import File, TlsFiles
 from dalgo.engine.observer import Observer
-from dalgo.engine.schedulers import Cluster, Scheduler, Threads
-from dalgo.engine.task import temporary_folder
-from dalgo.errors import DalgoError, UsageError, counted
-
-_CONNECT_SECONDS = 10
+from dalgo.engine.schedulers import Scheduler, Threads
+from dalgo.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -26,16 +22,35 @@ class Session:
     memory_limit: int
     observer: Observer
     client: Any = None
+    #: Whether dalgo started the client's cluster, on this machine.
+    owns_cluster: bool = False
+    #: Where the dashboard is served, if one was asked for.
+    dashboard_link: str | None = None
+    requirements: list[Requirement] = field(default_factory=list)
 
     @property
     def where(self) -> Any:
         """The client whose cluster runs passes, or None for this process's threads."""
-        return self.client or _active_client()
+        return self.client or active_client()
+
+    @property
+    def cluster(self) -> Cluster | None:
+        client = self.where
+        return Cluster(client, self.owns_cluster, self.requirements) if client else None
 
     @property
     def scheduler(self) -> Scheduler:
-        client = self.where
-        return Cluster(client) if client else Threads(self.memory_limit)
+        return self.cluster or Threads(self.memory_limit)
+
+    def require_of_workers(self, check: Callable[[Ask], set[str]]) -> None:
+        """Hold an existing cluster's workers to a check: those there now, and those that join."""
+        if not self.owns_cluster and (cluster := self.cluster):
+            self.requirements.append(Requirement(check))
+            try:
+                cluster.admit()
+            except BaseException:
+                self.requirements.pop()
+                raise
 
 
 _current: ContextVar[Session] = ContextVar("session")
@@ -51,6 +66,10 @@ def session(
     workers: int | None = None,
     scheduler: str | None = None,
     memory_limit: str | int | None = None,
+    tls_ca_file: File = None,
+    tls_cert: File = None,
+    tls_key: File = None,
+    dashboard: int | None = None,
     observer: Observer | None = None,
 ) -> Iterator[Session]:
     """Choose where the passes inside the `with` block run. What is left out stays as it was.
@@ -59,76 +78,33 @@ def session(
         workers: Start a local cluster of this many processes, on loopback.
         scheduler: Use the existing cluster at this address.
         memory_limit: Such as `"2GB"`. It covers this process and the workers that it starts.
+        tls_ca_file: For a `tls://` scheduler, the authority that signed its certificate.
+        tls_cert: This process's certificate. Each TLS file defaults to Dask's configuration.
+        tls_key: Its key, unless the certificate's file holds it.
+        dashboard: Serve Dask's dashboard on this port of loopback, or with 0 on a free one. It needs a
+            local cluster, so `workers` defaults to 1. The session's `dashboard_link` is its address.
         observer: Hears of progress.
     """
+    chosen, files = current_session(), TlsFiles(tls_ca_file, tls_cert, tls_key)
     if workers is not None and scheduler is not None:
         raise UsageError("give workers or a scheduler, not both")
-    chosen = current_session()
+    if files.are_given and scheduler is None:
+        raise UsageError("TLS files were given, so expected a scheduler with a tls:// address")
+    if dashboard is not None and workers is None:
+        if scheduler is not None or chosen.where:
+            raise UsageError("an existing scheduler serves its own dashboard: give one or the other")
+        workers = 1
     if memory_limit is not None:
         chosen = replace(chosen, memory_limit=memory.parse_limit(memory_limit))
+    chosen = replace(chosen, observer=observer or chosen.observer, requirements=list(chosen.requirements))
     with ExitStack() as stack:
+        link = None
         if workers is not None:
-            scheduler = stack.enter_context(_local_cluster(workers, chosen.memory_limit))
+            local = stack.enter_context(local_cluster(workers, chosen.memory_limit, dashboard))
+            scheduler, link = local.scheduler_address, None if dashboard is None else local.dashboard_link
         if scheduler is not None:
-            chosen = replace(chosen, client=stack.enter_context(_connect(scheduler)))
-        chosen = replace(chosen, observer=observer or chosen.observer)
+            client = stack.enter_context(connected(scheduler, files))
+            chosen = Session(chosen.memory_limit, chosen.observer, client, workers is not None, link)
+            Cluster(client, chosen.owns_cluster, ()).admit()
         stack.callback(_current.reset, _current.set(chosen))
         yield chosen
-
-
-def _active_client() -> Any:
-    if "distributed" not in sys.modules:
-        return None
-    owner = getattr(dask.base.get_scheduler(), "__self__", None)
-    return owner if isinstance(owner, sys.modules["distributed"].Client) else None
-
-
-@contextmanager
-def _local_cluster(workers: int, memory_limit: int) -> Iterator[str]:
-    if workers < 1:
-        raise UsageError(f"expected at least 1 worker, found {workers}")
-    least = memory.SMALLEST_LIMIT * (workers + 1)
-    if memory_limit < least:
-        raise UsageError(
-            f"{counted(workers, 'worker')} and this process need a memory limit of at least "
-            f"{memory.describe(least)}, found {memory.describe(memory_limit)}"
-        )
-    from distributed import LocalCluster
-
-    with ExitStack() as stack:
-        # Dask sets the workers' thread counts in this process's environment too.
-        stack.callback(_restore_environment, dict(os.environ))
-        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="dalgo-", dir=temporary_folder()))
-        with dask.config.set({"temporary-directory": scratch}):
-            cluster = LocalCluster(
-                n_workers=workers,
-                threads_per_worker=max(1, CPU_COUNT // workers),
-                memory_limit=(memory_limit - memory.SMALLEST_LIMIT) // workers,
-                host="127.0.0.1",
-                dashboard_address=None,
-                # With no dashboard the scheduler still serves HTTP, by default on a fixed port.
-                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-                silence_logs="CRITICAL",
-            )
-        yield stack.enter_context(cluster).scheduler_address
-
-
-def _restore_environment(before: dict[str, str]) -> None:
-    for name in os.environ.keys() - before.keys():
-        del os.environ[name]
-    os.environ.update(before)
-
-
-def _connect(address: str) -> Any:
-    from distributed import Client
-
-    try:
-        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except ValueError as error:
-        raise UsageError(
-            f"expected a scheduler address such as tcp://host:8786, found {address!r}"
-        ) from error
-    except OSError as error:
-        raise DalgoError(
-            f"cannot reach the Dask scheduler at {address}: {error.__cause__ or error}"
-        ) from error

@@ -1,0 +1,1 @@
+"""Passes on a Dask cluster: starting or reaching one, checking its workers, and outliving its faults."""

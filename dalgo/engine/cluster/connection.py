@@ -1,0 +1,77 @@
+"""Reaching a scheduler, and saying why it cannot be reached."""
+
+import logging
+import ssl
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import dask.base
+
+from dalgo.engine.cluster.timeouts import CONNECT
+from dalgo.engine.cluster.tls import TlsFiles, security_for
+from dalgo.errors import DalgoError, UsageError
+
+
+def active_client() -> Any:
+    """The user's own `distributed.Client`, if Dask would compute on one."""
+    if "distributed" not in sys.modules:
+        return None
+    owner = getattr(dask.base.get_scheduler(), "__self__", None)
+    return owner if isinstance(owner, sys.modules["distributed"].Client) else None
+
+
+@contextmanager
+def connected(address: str, files: TlsFiles) -> Iterator[Any]:
+    client, log = _connect(address, security_for(address, files)), logging.getLogger("distributed.client")
+
+    def is_connected(_: logging.LogRecord) -> bool:
+        """A lost scheduler is reported once, as an error, and not by a traceback for each retry."""
+        return client.status == "running"
+
+    log.addFilter(is_connected)
+    try:
+        with client:
+            yield client
+    finally:
+        log.removeFilter(is_connected)
+
+
+def _connect(address: str, security: Any) -> Any:
+    from distributed import Client
+
+    seconds = CONNECT.seconds
+    try:
+        return Client(address, timeout=seconds, security=security, set_as_default=False)
+    except ValueError as error:
+        raise UsageError(
+            f"expected a scheduler address such as tcp://host:8786, found {address!r}"
+        ) from error
+    except (OSError, ImportError) as error:
+        cause = _cause(error, is_encrypted=security is not None)
+        raise DalgoError(f"cannot reach the Dask scheduler at {address}: {cause}") from error
+
+
+def _cause(error: BaseException, is_encrypted: bool) -> str:
+    chain = [error]
+    while earlier := chain[-1].__cause__ or chain[-1].__context__:
+        chain.append(earlier)
+    text = " ".join(f"{type(each).__name__} {each}" for each in chain)
+    if "CERTIFICATE_VERIFY_FAILED" in text:
+        reasons = [each.verify_message for each in chain if isinstance(each, ssl.SSLCertVerificationError)]
+        return (
+            f"the TLS CA file does not vouch for its certificate ({', '.join(reasons[:1]) or 'unverified'})"
+        )
+    if "ConnectionRefusedError" in text:
+        return f"nothing is listening there. {CONNECT.advice}"
+    if "gaierror" in text:
+        return "there is no such host"
+    if any(sign in text for sign in ("SSL", "CommClosedError", "StreamClosedError")):
+        if is_encrypted:
+            return "it ended the TLS handshake. It does not use TLS, or does not accept this certificate"
+        return "it closed the connection. If it uses TLS, give a tls:// address"
+    if "TimeoutError" in text:
+        other = "tcp://" if is_encrypted else "tls://"
+        return f"it does not answer. Should the address start with {other}? {CONNECT.advice}"
+    return str(chain[-1])
