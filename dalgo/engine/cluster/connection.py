@@ -1,9 +1,12 @@
 """Reaching a scheduler, and saying why it cannot be reached."""
 
+import asyncio
 import logging
+import socket
 import ssl
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -43,6 +46,8 @@ def _connect(address: str, security: Any) -> Any:
 
     seconds = CONNECT.seconds
     try:
+        with ThreadPoolExecutor(1) as thread:  # this one may have an event loop already, as in a notebook
+            thread.submit(asyncio.run, _knock(address, security, seconds)).result()
         return Client(address, timeout=seconds, security=security, set_as_default=False)
     except ValueError as error:
         raise UsageError(
@@ -51,6 +56,20 @@ def _connect(address: str, security: Any) -> Any:
     except (OSError, ImportError) as error:
         cause = _cause(error, is_encrypted=security is not None)
         raise DalgoError(f"cannot reach the Dask scheduler at {address}: {cause}") from error
+
+
+async def _knock(address: str, security: Any, seconds: float) -> None:
+    """Dask's timeout does not cover a port that accepts a connection and then says nothing."""
+    from distributed.comm import connect, get_address_host_port
+
+    options = security.get_connection_args("client") if security else {}
+    try:
+        comm = await asyncio.wait_for(connect(address, seconds, **options), seconds + 0.5)
+    except OSError as error:
+        if isinstance(error.__cause__, TimeoutError):  # Dask's last try had no time left to learn the cause
+            socket.create_connection(get_address_host_port(address), 0.5).close()
+        raise
+    comm.abort()
 
 
 def _cause(error: BaseException, is_encrypted: bool) -> str:
