@@ -5,7 +5,8 @@ are grouped only once their sizes are known. A reader takes its slice of every t
 order of the tasks, so rows of one bucket keep their order.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Generic, TypeVar
@@ -15,12 +16,15 @@ from dask.task_spec import Task, TaskRef
 
 from dalgo.engine import sizing
 from dalgo.engine.partitions import Partitions, reference, unique_name
+from dalgo.engine.session import current_session
 from dalgo.engine.store import Stored
 from dalgo.numerics.arrays import Array, Floats
 
 Block = TypeVar("Block")
 
 BUCKETS = 4096
+
+_SLICED_AT_ONCE = 16  # if their worker is lost, one other has to fetch all of these writers' blocks
 
 
 @dataclass(frozen=True)
@@ -50,12 +54,28 @@ class Exchange(Generic[Block]):
     def read(self, groups: Sequence[range]) -> Partitions[Block]:
         """A partition for each range of buckets."""
         name, graph, streams = unique_name("slice"), {}, []
+        sites = self._by_site()
+        stores = [[reference(self._handles[source]) for source in site] for site in sites]
         for target, group in enumerate(groups):
-            keys = [(name, target, source) for source in range(len(self._handles))]
-            for key, handle in zip(keys, self._handles, strict=True):
-                graph[key] = Task(key, _Slice, reference(handle), group.start, group.stop, self._compact)
-            streams.append(Task(None, chain, *map(TaskRef, keys)))
+            keys = [(name, target, site) for site in range(len(sites))]
+            for key, site, held in zip(keys, sites, stores, strict=True):
+                graph[key] = Task(key, _slices, site, group.start, group.stop, self._compact, *held)
+            streams.append(Task(None, _in_order, *map(TaskRef, keys)))
         return Partitions(tuple(streams), graph)
+
+    def _by_site(self) -> list[list[int]]:
+        """The writers whose blocks lie in one process, which one task can slice for a reader."""
+        cluster = current_session().cluster
+        if cluster is None:
+            return [list(range(len(self._handles)))]
+        holders, sites = cluster.holders({handle.key for handle in self._handles}), defaultdict(list)
+        for source, handle in enumerate(self._handles):
+            sites[min(holders.get(handle.key) or [source])].append(source)
+        return [
+            site[at : at + _SLICED_AT_ONCE]
+            for site in sites.values()
+            for at in range(0, len(site), _SLICED_AT_ONCE)
+        ]
 
 
 def grouped(sizes: Floats) -> list[range]:
@@ -77,6 +97,17 @@ class _Slice:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, ([self._compact([block]) for block in self],)
+
+
+def _slices(
+    sources: list[int], start: int, stop: int, compact: Callable[[list[Any]], Any], *stores: Stored
+) -> dict[int, _Slice]:
+    return {source: _Slice(each, start, stop, compact) for source, each in zip(sources, stores, strict=True)}
+
+
+def _in_order(*sites: dict[int, Iterable[Any]]) -> Iterator[Any]:
+    slices = {source: blocks for site in sites for source, blocks in site.items()}
+    return chain.from_iterable(slices[source] for source in sorted(slices))
 
 
 def _measure(stored: Stored) -> tuple[Floats, list[int]]:

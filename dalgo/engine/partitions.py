@@ -4,7 +4,6 @@ A partition is one task's work: it streams blocks, so that it need not fit in me
 partition has at least one block, which may be empty. Each pass is one Dask graph.
 """
 
-import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from dalgo.engine import sizing
 from dalgo.engine.memory import TASK_BYTES
+from dalgo.engine.naming import staged, unique
 from dalgo.engine.replay import recalled
 from dalgo.engine.schedulers import Graph, Pass
 from dalgo.engine.session import current_session
@@ -137,7 +137,7 @@ class Partitions(Generic[Block]):
         name, graph, uses = unique_name(label), dict(self.graph), []
         before: Any = DataNode(None, start)
         for index, stream in enumerate(self.streams):
-            kept, total, after = ((_staged(name, stage), index) for stage in ("store", "sum", "prefix"))
+            kept, total, after = ((staged(name, stage), index) for stage in ("store", "sum", "prefix"))
             graph[kept] = Task(kept, _store, name, stream)
             graph[total] = Task(total, _stored_summary, TaskRef(kept), kernel)
             graph[after] = Task(after, merge, before, TaskRef(total))
@@ -154,7 +154,7 @@ class Partitions(Generic[Block]):
 
         Gives the state before each partition, from which `map_streams` can replay it, and then the last.
         """
-        name, graph = _staged(unique_name(label), "state"), dict(self.graph)
+        name, graph = staged(unique_name(label), "state"), dict(self.graph)
         before: Any = DataNode(None, (state, Counter()))
         for index, stream in enumerate(self.streams):
             graph[name, index] = Task((name, index), _folded, before, stream, step, args)
@@ -198,7 +198,7 @@ class Partitions(Generic[Block]):
     def store(self, label: str, measure: Callable[[Stored], Summary]) -> tuple[Summary, list[Any]]:
         """One pass that keeps each partition. Gives the sum of their measures, and a handle to each."""
         name = unique_name(label)
-        keys = [(_staged(name, "store"), index) for index in range(len(self))]
+        keys = [(staged(name, "store"), index) for index in range(len(self))]
         stores = {
             key: Task(key, _store, name, stream)
             if stream.dependencies
@@ -225,7 +225,7 @@ class Partitions(Generic[Block]):
             graph[key] = Task(key, with_tallies, summary.func, *summary.args)
         while len(level) > 1:
             groups = [level[at : at + _MERGED_AT_ONCE] for at in range(0, len(level), _MERGED_AT_ONCE)]
-            level = [(_staged(name, "merge"), len(graph) + index) for index in range(len(groups))]
+            level = [(staged(name, "merge"), len(graph) + index) for index in range(len(groups))]
             for key, group in zip(level, groups, strict=True):
                 graph[key] = Task(key, _merge_all, *map(TaskRef, group))
 
@@ -270,13 +270,7 @@ def reference(handle: Any) -> Any:
 
 
 def unique_name(label: str) -> str:
-    """Dask shows a key up to its first hyphen, and trims one that does not start with a letter."""
-    shown = current_session().observer.task_name(label).replace("-", "\N{HYPHEN}")
-    return f"{'' if shown[:1].isalpha() else 'node '}{shown}-{uuid.uuid4().hex}"
-
-
-def _staged(name: str, stage: str) -> str:
-    return name.replace("-", f" ({stage})-")
+    return unique(current_session().observer.task_name(label))
 
 
 def _each(

@@ -9,6 +9,7 @@ from typing import Any
 from dalgo.engine import memory
 from dalgo.engine.cluster.admission import Ask, Requirement
 from dalgo.engine.cluster.connection import active_client, connected
+from dalgo.engine.cluster.link import Link
 from dalgo.engine.cluster.local import local_cluster
 from dalgo.engine.cluster.running import Cluster
 from dalgo.engine.cluster.tls import File, TlsFiles
@@ -36,7 +37,7 @@ class Session:
     @property
     def cluster(self) -> Cluster | None:
         client = self.where
-        return Cluster(client, self.owns_cluster, self.requirements) if client else None
+        return Cluster(Link(client, self.owns_cluster, self.requirements)) if client else None
 
     @property
     def scheduler(self) -> Scheduler:
@@ -47,7 +48,7 @@ class Session:
         if not self.owns_cluster and (cluster := self.cluster):
             self.requirements.append(Requirement(check))
             try:
-                cluster.admit()
+                cluster.link.admit()
             except BaseException:
                 self.requirements.pop()
                 raise
@@ -105,6 +106,6 @@ def session(
         if scheduler is not None:
             client = stack.enter_context(connected(scheduler, files))
             chosen = Session(chosen.memory_limit, chosen.observer, client, workers is not None, link)
-            Cluster(client, chosen.owns_cluster, ()).admit()
+            Link(client, chosen.owns_cluster, ()).admit()
         stack.callback(_current.reset, _current.set(chosen))
         yield chosen

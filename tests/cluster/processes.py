@@ -52,7 +52,7 @@ class Processes:
     """A scheduler, and the workers that are started for it."""
 
     def __init__(self, folder, tls=None, prepare=None):
-        self.folder, self.tls, self._started = folder, tls or {}, []
+        self.folder, self.tls, self.workers, self._started = folder, tls or {}, [], []
         self._flags = [f"--{name.replace('_', '-')}={file}" for name, file in self.tls.items()]
         file = folder / "scheduler.json"
         self.scheduler = self.start(
@@ -63,7 +63,15 @@ class Processes:
 
     def start_worker(self, prepare=None):
         """`prepare` is called in the new process first."""
-        return self.start(become_worker, self.address, self.folder, prepare, *self._flags)
+        self.workers.append(self.start(become_worker, self.address, self.folder, prepare, *self._flags))
+        return self.workers[-1]
+
+    def keep_workers(self, count):
+        self.workers = [worker for worker in self.workers if worker.is_alive()]
+        while len(self.workers) < count:
+            self.start_worker()
+        with self.session() as session:
+            wait_until(lambda: len(session.client.nthreads()) == len(self.workers))
 
     def start(self, function, *arguments):
         log = self.folder / f"{len(self._started)}.log"
@@ -72,7 +80,7 @@ class Processes:
         return process
 
     def session(self, **options):
-        import dalgo
+        import dalgo  # not at the top, since some of the processes must have none
 
         return dalgo.session(scheduler=self.address, **self.tls, **options)
 

@@ -7,7 +7,7 @@ import ssl
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import dask.base
@@ -35,9 +35,10 @@ def connected(address: str, files: TlsFiles) -> Iterator[Any]:
 
     log.addFilter(is_connected)
     try:
-        with client:
-            yield client
+        yield client
     finally:
+        with suppress(TimeoutError):  # a silent scheduler must not hide the error that it caused
+            client.close(CONNECT.seconds)
         log.removeFilter(is_connected)
 
 

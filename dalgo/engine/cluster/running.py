@@ -1,171 +1,155 @@
-"""A pass on a cluster. Dask waits for ever for a lost worker or scheduler, so every wait here is watched."""
+"""A pass on a cluster. Kept results stay on the workers, and are computed again if one is lost."""
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, Future
-from contextlib import suppress
-from functools import partial
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from dalgo.engine.cluster.admission import Requirement, identify, require_same, same_dalgo
-from dalgo.engine.cluster.timeouts import SILENCE, WORKERS
-from dalgo.engine.schedulers import Pass
+from dalgo.engine.cluster import bundles
+from dalgo.engine.cluster.link import TICK_SECONDS, Link, Unreachable
+from dalgo.engine.naming import shown
+from dalgo.engine.schedulers import Graph, Pass
 from dalgo.errors import DalgoError
 
-_TICK_SECONDS = 0.25
-_RESTART_SECONDS = 60  # for a local worker, which its nanny is sure to start again
+# Dask pauses for up to 10 ms after each message, so a release just before the next pass would delay that.
+_RELEASE_SECONDS = 0.015
 
-_same_dalgo: WeakKeyDictionary[Any, Requirement] = WeakKeyDictionary()
+_habits: WeakKeyDictionary[Any, dict[str, bundles.Habit]] = WeakKeyDictionary()
+
+
+class _Unbundle(Exception):
+    """The pass must start again, with a task for each partition."""
+
+
+class _Progress:
+    """Reports each partition once, though the pass may start again."""
+
+    def __init__(self, work: Pass) -> None:
+        self._report, self._left = work.on_progress, len(work.watch) if work.on_progress else 0
+
+    def advance(self, partitions: int) -> None:
+        for _ in range(min(partitions, self._left)):
+            self._left -= 1
+            if self._report:
+                self._report()
 
 
 class Cluster:
-    """A `distributed.Client`. Kept results stay on the workers, and are recomputed if one is lost.
-
-    The workers of a cluster that `is_own` were started from this process, and need no checks.
-    """
-
-    def __init__(self, client: Any, is_own: bool, requirements: Sequence[Requirement]) -> None:
-        self._client, self._is_own, self._requirements = client, is_own, requirements
-        self._address = getattr(client.scheduler, "address", "its address")
-        self._empty_since: float | None = None
-
-    def admit(self) -> None:
-        """Wait for a worker, and check all that there are."""
-        if not self._client_is_checked():
-            found = self._call(self._client.run_on_scheduler, identify())
-            require_same("scheduler", {self._address: found})
-            _same_dalgo[self._client] = Requirement(same_dalgo)
-        if not self._check_workers():
-            # An adaptive cluster starts workers only for tasks that wait.
-            demand = self._client.submit(int, pure=False)
-            try:
-                while not self._watch():
-                    time.sleep(_TICK_SECONDS)
-            finally:
-                demand.release()
+    def __init__(self, link: Link) -> None:
+        self.link, self._client = link, link.client
 
     def threads(self) -> int:
-        return sum(self._workers().values())
+        return sum(self.link.admit().values())
+
+    def holders(self, keys: set[Any]) -> dict[Any, list[str]]:
+        """The workers that have each kept result."""
+        return self.link.call(self._client.scheduler.who_has, keys=list(keys))
 
     def run(self, work: Pass) -> tuple[Any, list[Any]]:
+        workers, progress = self.link.admit(), _Progress(work)
+        try:
+            value, kept = self._run_in_bundles(work, workers, progress), []
+        except _Unbundle:
+            value, kept = self._run_whole(work, progress)
+        if not self.link.is_own:
+            self.link.workers()  # one that joined meanwhile may have had a hand in the result
+        progress.advance(len(work.watch))
+        return value, kept
+
+    def _run_whole(self, work: Pass, progress: _Progress) -> tuple[Any, list[Any]]:
+        def report(future: Any) -> None:
+            future.release()  # or its summary would stay until the pass ends
+            progress.advance(1)
+
+        watched = [key for key in work.watch if work.on_progress and key != work.result]
+        with self._submitted(work.graph, [work.result, *work.keep, *watched]) as (answer, *rest):
+            kept, reporting = rest[: len(work.keep)], rest[len(work.keep) :]
+            (value,) = self._gather([answer], reporting, report)
+        _release([answer, *reporting])
+        return value, kept
+
+    def _run_in_bundles(self, work: Pass, workers: Mapping[str, int], progress: _Progress) -> Any:
+        habit = _habits.setdefault(self._client, defaultdict(bundles.Habit))[shown(work.watch[0][0])]
+        if habit.is_large or not (inputs := bundles.cached_inputs(work)):
+            raise _Unbundle
+        if not (groups := bundles.by_holder(work, self.holders(inputs), workers, habit.size)):
+            raise _Unbundle
+        graph = bundles.as_graph(work, groups)
+        sizes = dict(zip(graph, map(len, groups), strict=True))
+
+        def report(future: Any) -> None:
+            if future.type is type(None):
+                habit.is_large = True
+                raise _Unbundle
+            progress.advance(sizes[future.key])
+
+        with self._submitted(graph, list(graph)) as futures:
+            # A lost worker's bundle would draw all of its partitions to one other.
+            found = self._gather(futures, futures, report, needed=set(workers))
+        self._client.loop.add_callback(self._client.loop.call_later, _RELEASE_SECONDS, _release, futures)
+        if None in found:
+            habit.is_large = True
+            raise _Unbundle
+        habit.learn(found)
+        return bundles.added(work, groups, found)
+
+    @contextmanager
+    def _submitted(self, graph: Graph, keys: list[Any]) -> Iterator[list[Any]]:
         from distributed import KilledWorker
 
-        if not self._client_is_checked():
-            self.admit()
-        self._require_connection()
-        graph, result, keep, watch, on_progress, _ = work
-        watched = [key for key in watch if on_progress and key != result]
-        futures = self._client.get(graph, [result, *keep, *watched], sync=False)
+        futures = self._client.get(graph, keys, sync=False)
         try:
-            value = self._follow(futures[0], futures[1 + len(keep) :], on_progress)
+            yield futures
         except BaseException as error:
-            for future in futures:
-                future.release()
-            if isinstance(error, Exception):
-                self._check_workers()  # an unfit newcomer, or a lost scheduler, is the better explanation
+            _release(futures)
+            if isinstance(error, Exception) and not isinstance(error, Unreachable):
+                self.link.workers()  # an unfit newcomer, or a lost scheduler, is the better explanation
             if isinstance(error, KilledWorker):
                 raise DalgoError(
                     "several workers died on one task, most likely for want of memory"
                 ) from error
             if isinstance(error, CancelledError):
-                raise DalgoError(f"the Dask scheduler at {self._address} cancelled the work") from error
+                raise DalgoError(f"the Dask scheduler at {self.link.address} cancelled the work") from error
             raise
-        if not self._is_own:
-            self._check_workers()
-        return value, futures[1 : 1 + len(keep)]
 
-    def _follow(self, answer: Any, watched: list[Any], on_progress: Callable[[], None] | None) -> Any:
+    def _gather(
+        self,
+        answers: list[Any],
+        watched: list[Any],
+        report: Callable[[Any], None],
+        needed: set[str] | None = None,
+    ) -> list[Any]:
+        """The answers' values. Meanwhile each watched future is reported as it finishes."""
         ended: SimpleQueue[Any] = SimpleQueue()
+        gathering = self.link.start(_results, answers)
+        gathering.add_done_callback(ended.put)
         for future in watched:
             future.add_done_callback(ended.put)
-        gathering = self._start(self._client.gather, answer)
-        gathering.add_done_callback(ended.put)
-        unreported, next_watch = len(watched), time.monotonic() + _TICK_SECONDS
+        next_watch = time.monotonic() + TICK_SECONDS
         try:
             while not gathering.done():
                 with suppress(Empty):
-                    future = ended.get(timeout=_TICK_SECONDS)
-                    if on_progress and future is not gathering and future.status == "finished":
-                        future.release()
-                        unreported -= 1
-                        on_progress()
+                    future = ended.get(timeout=TICK_SECONDS)
+                    if future is not gathering and future.status == "finished":
+                        report(future)
                 if time.monotonic() > next_watch:
-                    self._watch()
-                    next_watch = time.monotonic() + _TICK_SECONDS
-            value = gathering.result()
+                    if not self.link.watch().keys() >= (needed or set()):
+                        raise _Unbundle
+                    next_watch = time.monotonic() + TICK_SECONDS
+            return gathering.result()
         finally:
             gathering.cancel()
-        for future in watched:
-            future.release()
-        for _ in range(unreported):
-            if on_progress:
-                on_progress()
-        return value
 
-    def _watch(self) -> bool:
-        """Whether there is a worker. Raises once there has been none for too long."""
-        if self._check_workers():
-            self._empty_since = None
-            return True
-        self._empty_since = self._empty_since or time.monotonic()
-        if time.monotonic() - self._empty_since > max(WORKERS.seconds, self._is_own * _RESTART_SECONDS):
-            had_some = self._is_own or _same_dalgo[self._client].met_by
-            raise DalgoError(
-                f"the Dask scheduler at {self._address} has "
-                f"{'lost all its workers' if had_some else 'no workers'}. {WORKERS.advice}"
-            )
-        return False
 
-    def _client_is_checked(self) -> bool:
-        return self._is_own or self._client in _same_dalgo
+async def _results(futures: list[Any]) -> list[Any]:
+    return await asyncio.gather(*(future.result() for future in futures))
 
-    def _check_workers(self) -> bool:
-        """Check those that are new, and say whether there are any at all."""
-        workers = self._workers().keys()
-        for requirement in () if self._is_own else (_same_dalgo[self._client], *self._requirements):
-            if new := sorted(workers - requirement.met_by):
-                requirement.met_by |= requirement.check(partial(self._ask, new))
-        return bool(workers)
 
-    def _workers(self) -> dict[str, int]:
-        return self._call(self._client.nthreads)
-
-    def _ask(self, workers: list[str], function: Callable[..., Any], *args: Any) -> dict[str, Any]:
-        async def off_the_event_loop() -> Any:
-            return await asyncio.to_thread(function, *args)
-
-        answers = self._call(self._client.run, off_the_event_loop, workers=workers, on_error="return")
-        for address, answer in answers.items():
-            if isinstance(answer, Exception) and not isinstance(answer, OSError):
-                raise DalgoError(f"cannot check the worker {address}: {type(answer).__name__}: {answer}")
-        return {address: answer for address, answer in answers.items() if not isinstance(answer, OSError)}
-
-    def _call(self, method: Callable[..., Any], *args: Any, **options: Any) -> Any:
-        self._require_connection()
-        call, deadline = self._start(method, *args, **options), time.monotonic() + SILENCE.seconds
-        try:
-            while time.monotonic() < deadline:
-                with suppress(TimeoutError):
-                    return call.result(_TICK_SECONDS)
-                self._require_connection()
-        except (OSError, CancelledError) as error:
-            raise self._lost() from error
-        finally:
-            call.cancel()
-        raise DalgoError(f"the Dask cluster at {self._address} has stopped answering. {SILENCE.advice}")
-
-    def _start(self, method: Callable[..., Any], *args: Any, **options: Any) -> Future[Any]:
-        async def call() -> Any:
-            return await method(*args, **options)  # on its own event loop, a client's methods are awaited
-
-        return asyncio.run_coroutine_threadsafe(call(), self._client.loop.asyncio_loop)
-
-    def _require_connection(self) -> None:
-        if self._client.status != "running":
-            raise self._lost()
-
-    def _lost(self) -> DalgoError:
-        return DalgoError(f"lost the connection to the Dask scheduler at {self._address}")
+def _release(futures: list[Any]) -> None:
+    for future in futures:
+        future.release()
