@@ -18,7 +18,7 @@ def empty(tmp_path_factory):
         yield processes
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def encrypted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("encrypted")
     with Processes(folder, certificate(folder, "cluster")) as processes:

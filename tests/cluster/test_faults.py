@@ -211,7 +211,9 @@ def run_anew(file, address):
         ("scheduler", signal.SIGSTOP, "silence", "has stopped answering"),
     ],
 )
-def test_a_lost_cluster_leaves_the_old_outputs(victim, number, limit, message, empty, pipeline, trap, monkeypatch):
+def test_a_lost_cluster_leaves_the_old_outputs(
+    victim, number, limit, message, empty, pipeline, trap, monkeypatch
+):
     before = snapshot(pipeline.parent / "out")
     empty.keep_workers(1)
     trap.arm(*(empty.workers if victim == "workers" else [empty.scheduler]), number=number)

@@ -38,7 +38,7 @@ def connected(address: str, files: TlsFiles) -> Iterator[Any]:
         yield client
     finally:
         with suppress(TimeoutError):  # a silent scheduler must not hide the error that it caused
-            client.close(CONNECT.seconds)
+            client.close()
         log.removeFilter(is_connected)
 
 
