@@ -1,0 +1,1 @@
+"""Runs that a clock starts: periods, the scheduler and backfills."""
