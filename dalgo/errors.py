@@ -3,8 +3,12 @@
 import difflib
 import re
 from collections.abc import Iterable
+from urllib.parse import quote
 
 _NAMES_LISTED = 12
+
+#: From each secret that this process has been given to what is shown in its place.
+_secrets: dict[str, str] = {}
 
 
 class DalgoError(Exception):
@@ -21,7 +25,8 @@ class DalgoError(Exception):
         self.place: str | None = None
 
     def __str__(self) -> str:
-        return f"{self.place}: {self.message}" if self.place else self.message
+        # Again, since a worker that raised it knows of no secret.
+        return without_secrets(f"{self.place}: {self.message}" if self.place else self.message)
 
 
 class UsageError(DalgoError, ValueError):
@@ -52,8 +57,16 @@ class DalgoWarning(UserWarning):
     """A documented fallback was taken, or a fit stopped short."""
 
 
+def hide(secret: str, shown: str) -> None:
+    """From now on, `without_secrets` replaces the text, also where it is escaped."""
+    for form in (secret, repr(secret)[1:-1], secret.replace("'", "''"), quote(secret, safe="")):
+        _secrets[form] = shown
+
+
 def without_secrets(text: str) -> str:
-    """A URL may carry a password before its host, or a token in its query."""
+    """Beside what is hidden, a URL may carry a password before its host, or a token in its query."""
+    for secret in sorted(_secrets, key=len, reverse=True):
+        text = text.replace(secret, _secrets[secret])
     return re.sub(
         r"(://[^\s?'\"]*\?)[^\s'\"]*=[^\s'\"]*", r"\1...", re.sub(r"://[^\s/@]*:[^\s/@]*@", "://...@", text)
     )

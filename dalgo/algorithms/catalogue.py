@@ -3,9 +3,10 @@
 import os
 
 from dalgo import algorithms
-from dalgo.errors import DataError, unknown_name
+from dalgo.errors import DataError, UsageError, unknown_name
 from dalgo.learning import saving
 from dalgo.learning.model import Model, algorithm_name
+from dalgo.learning.versions import Versions
 from dalgo.tables import storage
 
 #: From each name in a pipeline to that of its class.
@@ -19,7 +20,7 @@ def find_algorithm(name: str) -> type[Model]:
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """The model that `save` wrote, or that a pipeline published."""
+    """The model that `save` wrote, or that a pipeline published. Of a folder of versions, that in production."""
 
     def restored(saved: saving.Saved) -> Model:
         if saved.report.algorithm not in ALGORITHMS:
@@ -28,4 +29,9 @@ def load(path: str | os.PathLike[str]) -> Model:
             )
         return find_algorithm(saved.report.algorithm).restored(saved)
 
-    return saving.read(storage.locate(path), restored)
+    location = storage.locate(path)
+    if (versions := Versions.at(location)).production is not None:
+        location = versions.file(versions.production)
+    elif os.path.isdir(location):
+        raise UsageError(f"there is no saved model at {location}, which is a folder with no versions")
+    return saving.read(location, restored)

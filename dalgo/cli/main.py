@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from dalgo.cli import records
+from dalgo.cli.options import AsJson, File, RunOptions, Settings, parameters, with_run_options
 from dalgo.cli.process import exit_on_error, leave, stop_on_signals
 from dalgo.errors import UsageError
 
@@ -18,12 +20,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-File = Annotated[Path, typer.Argument(metavar="FILE", help="The pipeline file.")]
-Settings = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="NAME=VALUE", help="Override a parameter. May be repeated."),
-]
 
 
 def _print_version(wanted: bool) -> None:
@@ -44,55 +40,46 @@ def _options(
 
 
 @app.command()
+@with_run_options
 def run(
     file: File,
-    settings: Settings = None,
+    options: RunOptions,
     force: Annotated[bool, typer.Option("--force", help="Run every node, changed or not.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")] = False,
-    memory_limit: Annotated[
-        str | None,
+    only: Annotated[
+        list[str] | None,
         typer.Option(
-            metavar="SIZE", help="Such as 2GB. By default, 75% of the machine's or container's memory."
+            metavar="NAME", help="Run and publish just this node, with what it needs. May be repeated."
         ),
     ] = None,
-    state_dir: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="By default, .dalgo beside the file.")
-    ] = None,
-    workers: Annotated[
-        int | None, typer.Option(metavar="N", help="Start a local cluster of N processes.")
-    ] = None,
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Use an existing Dask cluster.")
-    ] = None,
+    as_json: AsJson = False,
+    trigger: Annotated[str, typer.Option(hidden=True)] = "run",
 ) -> None:
-    """Run a pipeline and publish its outputs."""
+    """Run what has changed in a pipeline, and publish its outputs."""
     with exit_on_error():
         from dalgo.cli.progress import showing_progress
-        from dalgo.cli.views import print_run
+        from dalgo.cli.summary import print_run
         from dalgo.pipeline import runner
 
         with showing_progress() as observer:
-            failure = {}
+            result = observer.result
             try:
                 runner.run(
                     file,
-                    _parameters(settings),
                     force=force,
-                    workers=workers,
-                    scheduler=scheduler,
-                    memory_limit=memory_limit,
-                    state_dir=state_dir,
+                    only=only or (),
                     observer=observer,
+                    trigger=trigger,
+                    **options.keywords(),
                 )
             except BaseException as error:
-                failure = {"error": str(error) or "interrupted"}
+                result.error = result.error or str(error) or "interrupted"
                 raise
             finally:
                 observer.stop()
                 if as_json:
-                    print(json.dumps(observer.result.to_json() | failure, indent=2))
-                elif not failure:
-                    print_run(observer.result)
+                    print(json.dumps(result.to_json(), indent=2))
+                elif not result.error:
+                    print_run(result)
 
 
 @app.command()
@@ -102,7 +89,7 @@ def check(file: File, settings: Settings = None) -> None:
         from dalgo.cli.views import print_plan
         from dalgo.pipeline import inspection
 
-        print_plan(inspection.check(file, _parameters(settings)))
+        print_plan(inspection.check(file, parameters(settings)))
 
 
 @app.command()
@@ -122,7 +109,7 @@ def preview(
         from dalgo.pipeline import inspection
 
         with showing_progress() as observer:
-            head = inspection.preview(file, name, _parameters(settings), rows, observer)
+            head = inspection.preview(file, name, parameters(settings), rows, observer)
         print_rows(head)
 
 
@@ -174,11 +161,8 @@ def schema() -> None:
     print(json.dumps(pipeline_schema(), indent=2))
 
 
-def _parameters(settings: list[str] | None) -> dict[str, str]:
-    for setting in settings or ():
-        if "=" not in setting:
-            raise UsageError(f"expected --set NAME=VALUE, found {setting!r}")
-    return dict(setting.split("=", 1) for setting in settings or ())
+app.command()(records.history)
+app.command()(records.rollback)
 
 
 def main() -> None:

@@ -32,6 +32,10 @@ class Display(RunObserver):
         super().started(node, action)
         self._title, self._passes = plain(f"{node}: {action or 'reading'}").plain, 0
 
+    def dashboard_at(self, link: str | None) -> None:
+        if link:
+            print(f"Dask's dashboard is at {link}", file=sys.stderr, flush=True)
+
     def stop(self) -> None:
         pass
 

@@ -55,3 +55,9 @@ def print_grid(
     with screen.capture() as captured:
         screen.print(Padding(grid, (0, 0, 0, 2), expand=False))
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def print_section(title: str, rows: Sequence[Sequence[object]]) -> None:
+    if rows:
+        say(f"\n{title}", "bold")
+        print_grid([], rows)

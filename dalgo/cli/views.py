@@ -1,4 +1,4 @@
-"""What the commands print: a run's summary, a plan, and a table's first rows."""
+"""What the commands print: a plan, and a table's first rows."""
 
 import os
 from pathlib import Path
@@ -6,7 +6,8 @@ from pathlib import Path
 import pyarrow as pa
 from rich.cells import cell_len
 
-from dalgo.cli.terminal import console, plain, print_grid, say
+from dalgo.cli.summary import near
+from dalgo.cli.terminal import console, plain, print_grid, print_section, say
 from dalgo.errors import counted, without_secrets
 from dalgo.learning.report import format_metric
 from dalgo.pipeline.definitions import NodeDefinition
@@ -19,72 +20,29 @@ from dalgo.tables.types import is_number, type_name
 _LONGEST_CELL = 40
 
 
-def print_run(result: RunResult) -> None:
-    say(f"{result.name}: done in {result.seconds:.1f} s\n", "bold green")
-    nodes = [
-        (
-            name,
-            node.kind,
-            "" if node.rows is None else f"{node.rows:,}",
-            f"{node.seconds:.2f} s",
-            node.passes or "",
-        )
-        for name, node in result.nodes.items()
-    ]
-    print_grid(["node", "kind", "rows", "time", "passes"], nodes, right=(2, 3, 4))
-    _print_section(
-        "Metrics",
-        [
-            (
-                name,
-                f"on {node.measured_on}" if node.measured_on else "",
-                ", ".join(
-                    f"{metric} {format_metric(metric, value)}" for metric, value in node.metrics.items()
-                ),
-            )
-            for name, node in result.nodes.items()
-            if node.metrics
-        ],
-    )
-    _print_section(
-        "Notes",
-        [
-            (name, plain(note, "yellow", one_line=False))
-            for name, node in result.nodes.items()
-            for note in node.notes
-        ],
-    )
-    _print_section(
-        "Published",
-        [
-            (name, _near(each.path), "model" if each.rows is None else counted(each.rows, "row"))
-            for name, each in result.outputs.items()
-        ],
-    )
-
-
 def print_plan(checked: Checked) -> None:
     plan = checked.plan
     say(f"{plan.pipeline.name}: no mistakes found\n", "bold green")
     print_grid(
         ["node", "kind", "columns", "plan"],
-        [(n.name, n.kind, _width(plan, n), _recipe(n)) for n in plan.nodes],
+        [(n.name, n.kind, _width(plan, n), _recipe(n)) for n in plan.pipeline.nodes.values()],
         right=(2,),
     )
-    _print_section(
+    print_section(
         "Outputs",
         [
             (
                 name,
-                _near(each.location),
+                near(each.location),
                 each.format
                 + " folder" * each.is_folder
-                + (f" by {', '.join(each.partition_by)}" if each.partition_by else ""),
+                + (f" by {', '.join(each.partition_by)}" if each.partition_by else "")
+                + ", which takes only new files" * (name in checked.appended),
             )
-            for name, each in plan.destinations.items()
+            for name, each in checked.destinations.items()
         ],
     )
-    _print_section("Not checked", [(reason,) for reason in checked.not_checked])
+    print_section("Not checked", [(reason,) for reason in checked.not_checked])
 
 
 def print_rows(head: pa.Table) -> None:
@@ -122,12 +80,6 @@ def _cell(value: pa.Scalar) -> str:
     return text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 3] + "..."
 
 
-def _print_section(title: str, rows: list[tuple[object, ...]]) -> None:
-    if rows:
-        say(f"\n{title}", "bold")
-        print_grid([], rows)
-
-
 def _width(plan: Plan, node: NodeDefinition) -> object:
     return len(plan.tables[node.name].columns) if node.name in plan.tables else ""
 
@@ -144,10 +96,4 @@ def _recipe(node: NodeDefinition) -> str:
         f"load {without_secrets(spec.load)}"
         if spec.load
         else f"{spec.from_} > {spec.algorithm}" + (f" of {spec.target}" if spec.target else "")
-    )
-
-
-def _near(location: str) -> str:
-    return (
-        os.path.relpath(location) if Path(location).is_relative_to(Path.cwd()) else without_secrets(location)
     )

@@ -21,14 +21,20 @@ _SHARE_OF_MACHINE = 0.75
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
-def parse_limit(limit: str | int) -> int:
+def parse_size(size: str | int) -> int | None:
     """Bytes, from a number of them or from text such as `2GB` or `1.5GiB`."""
-    match = _SIZE.fullmatch(str(limit).strip())
+    match = _SIZE.fullmatch(str(size).strip())
     if not match:
-        raise UsageError(f"expected a memory limit such as 2GB or 1.5GiB, found {limit!r}")
+        return None
     number, prefix, binary = match.groups()
     power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
-    size = int(Decimal(number) * (1024 if binary else 1000) ** power)
+    return int(Decimal(number) * (1024 if binary else 1000) ** power)
+
+
+def parse_limit(limit: str | int) -> int:
+    size = parse_size(limit)
+    if size is None:
+        raise UsageError(f"expected a memory limit such as 2GB or 1.5GiB, found {limit!r}")
     if size < SMALLEST_LIMIT:
         raise UsageError(f"expected a memory limit of at least {describe(SMALLEST_LIMIT)}, found {limit!r}")
     return size

@@ -27,15 +27,19 @@ class MetricChecks(NamedTuple):
                 error.message.replace("unknown column", "unknown metric"), about=("checks", *error.about)
             ) from None
 
+    def faults(self, metrics: Metrics) -> list[str]:
+        """For each check, what is wrong, if anything. A metric that is undefined, and so null, fails."""
+        values = {name: pa.array([float(value)], from_pandas=True) for name, value in metrics.items()}
+        return [
+            ""
+            if evaluate([each], pa.record_batch(values))[0][0].as_py()
+            else f"the check `{each.text}` failed: "
+            + ", ".join(f"{name} is {metrics[name]:.6g}" for name in each.columns)
+            for each in self.conditions
+        ]
+
     def enforce(self, metrics: Metrics) -> None:
-        """A metric that is undefined, and so null, fails its check."""
-        failed = []
-        for each in self.conditions:
-            row = pa.record_batch(
-                {name: pa.array([float(value)], from_pandas=True) for name, value in metrics.items()}
-            )
-            if not evaluate([each], row)[0][0].as_py():
-                found = ", ".join(f"{name} is {metrics[name]:.6g}" for name in each.columns)
-                failed.append((each.text, f"the check `{each.text}` failed: {found}"))
-        if failed:
-            raise CheckError("; ".join(message for _, message in failed), about=("checks", failed[0][0]))
+        faults = self.faults(metrics) if self.conditions else []
+        if any(faults):
+            first = next(each.text for each, fault in zip(self.conditions, faults, strict=True) if fault)
+            raise CheckError("; ".join(filter(None, faults)), about=("checks", first))

@@ -251,11 +251,21 @@ class Estimator(Model, _Prepared):
         with model._prepared_as_before(rows, options) as sides:
             return model._evaluate(replace(sides.training, is_training=False)).metrics
 
-    def _prepared_as_before(self, rows: Input, options: FitOptions) -> Any:
+    def measured_on_holdout(self, rows: Input, options: FitOptions, seed: int) -> Metrics:
+        """The metrics of quality on the rows that a fit with these options and this seed holds out."""
+        model = self._as_fitted()
+        with model._prepared_as_before(rows, options, seed=seed) as sides:
+            return model._evaluate(sides.holdout).metrics
+
+    def features_required(self) -> list[str]:
+        """It drops a row that lacks one of these."""
+        return list(self._columns.features) if self._encoding.missing == "drop" else []
+
+    def _prepared_as_before(self, rows: Input, options: FitOptions, **changes: Any) -> Any:
         if self.traits.target and options.target is None:
             raise UsageError(f"{self.algorithm()} needs a `target`")
         columns = self._columns.again(rows.table.schema, options)
-        preparation = replace(self._preparation(options), missing=self._encoding.missing)
+        preparation = replace(self._preparation(options), missing=self._encoding.missing, **changes)
         return prepared(rows, columns, preparation, encoding=self._encoding)
 
     def _score_block(self, columns: Columns, output: Output, block: Block) -> list[pa.Array]:

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, cast
 import pyarrow as pa
 
 from dalgo.errors import counted
+from dalgo.learning.wording import format_metric as format_metric
 
 Metrics = dict[str, float]
 
@@ -117,11 +118,3 @@ class Report:
                 *(f"Note: {note}" for note in self.notes),
             ]
         )
-
-
-def format_metric(name: str, value: float) -> str:
-    if value != value:
-        return "undefined"
-    if name == "converged":
-        return "yes" if value else "no"
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"

@@ -12,9 +12,11 @@ from pydantic import Field, model_validator
 
 from dalgo.errors import UsageError, counted
 from dalgo.learning.validation import Settings
+from dalgo.pipeline.results import CheckResult
 from dalgo.pipeline.steps import Keys, Names, Nodes, Sql
 from dalgo.tables.blocks import Block, decoded_block
 from dalgo.tables.node import require_columns
+from dalgo.tables.sql import syntax
 from dalgo.tables.sql.database import identifier
 from dalgo.tables.sql.expression import Expression, Scope, evaluate
 from dalgo.tables.steps.filter import condition
@@ -70,11 +72,22 @@ class Check(Settings):
                 raise ValueError("expected `min`, `max` or both")
         return self
 
+    @property
+    def title(self) -> str:
+        name, value = next((name, value) for name, value in self if value not in (None, []))
+        if isinstance(value, Settings):
+            return f"{name}: " + ", ".join(f"{key} {each}" for key, each in value if each is not None)
+        return value if name == "sql" else f"{name}: {', '.join(flatten(value))}"
 
-class Failure(NamedTuple):
-    position: int
-    warns: bool
-    message: str
+    @property
+    def is_row_wise(self) -> bool:
+        if self.sql is not None:
+            return not syntax.has_aggregate(syntax.parse(self.sql))
+        return self.unique is None and self.rows is None
+
+
+def as_check(check: Check | str) -> Check:
+    return Check(sql=check) if isinstance(check, str) else check
 
 
 class _RowRule(NamedTuple):
@@ -96,24 +109,32 @@ class _Offenders:
 
 
 class TableChecks:
-    """Making it finds the checks' own mistakes; `failures` reads the data."""
+    """Making it finds the checks' own mistakes; `results` reads the data."""
 
     def __init__(self, table: Table) -> None:
         self._table = table
-        self._rules: list[tuple[int, bool, _RowRule | _TableRule]] = []
+        self._checks: list[Check] = []
+        self._rules: list[tuple[int, _RowRule | _TableRule]] = []
 
-    def add(self, index: int, check: Check | str, nodes: Nodes) -> None:
-        check = Check(sql=check) if isinstance(check, str) else check
-        self._rules += [(index, check.warn, rule) for rule in self._rules_of(check, nodes)]
+    def add(self, check: Check, nodes: Nodes) -> None:
+        self._rules += [(len(self._checks), rule) for rule in self._rules_of(check, nodes)]
+        self._checks.append(check)
 
-    def failures(self) -> list[Failure]:
-        by_row = [rule for *_, rule in self._rules if isinstance(rule, _RowRule)]
+    def results(self) -> list[CheckResult]:
+        """One for each check."""
+        by_row = [rule for _, rule in self._rules if isinstance(rule, _RowRule)]
         messages = iter(self._test_rows(by_row) if by_row else ())
-        found = (
-            (index, warns, next(messages) if isinstance(rule, _RowRule) else rule())
-            for index, warns, rule in self._rules
-        )
-        return [Failure(index, warns, message) for index, warns, message in found if message]
+        faults: list[list[str]] = [[] for _ in self._checks]
+        for index, rule in self._rules:
+            faults[index] += filter(None, [next(messages) if isinstance(rule, _RowRule) else rule()])
+        return [
+            CheckResult(
+                check.title,
+                "passed" if not found else "warned" if check.warn else "failed",
+                "\n  ".join(found),
+            )
+            for check, found in zip(self._checks, faults, strict=True)
+        ]
 
     def _rules_of(self, check: Check, nodes: Nodes) -> Iterator[_RowRule | _TableRule]:
         table = self._table

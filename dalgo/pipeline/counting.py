@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from dalgo.engine.partitions import Partitions
+from dalgo.engine.partitions import Partitions, unique_name
 from dalgo.engine.task import tally
 from dalgo.pipeline.results import PartitionRead
 from dalgo.tables.blocks import Block
@@ -13,8 +13,8 @@ from dalgo.tables.sql.hints import Hint
 class Counted(Node):
     worth_keeping = True
 
-    def __init__(self, parent: Node, name: str) -> None:
-        self.parent, self.schema, self.name = parent, parent.schema, name
+    def __init__(self, parent: Node) -> None:
+        self.parent, self.schema, self.name = parent, parent.schema, unique_name("table")
 
     def _count(self) -> int:
         return self.parent.count()

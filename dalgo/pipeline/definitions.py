@@ -1,9 +1,10 @@
 """A pipeline as its files define it: named nodes in an order that can run, and outputs."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import UTC, date, datetime
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -11,7 +12,10 @@ from typing import Any, Generic, TypeVar
 from dalgo.errors import DalgoError, UsageError, unknown_name
 from dalgo.learning.validation import validate
 from dalgo.pipeline.document import Document, Keys
-from dalgo.pipeline.parameters import filled_in, with_overrides
+from dalgo.pipeline.parameters import as_bound, filled_in, from_environment, mentioned, shown, with_overrides
+from dalgo.pipeline.schedule.periods import Interval, Periods
+from dalgo.pipeline.state import State
+from dalgo.tables.steps.python import Imported
 from dalgo.pipeline.spec import FileSpec, ModelSpec, OutputSpec, SourceSpec, TableSpec
 from dalgo.tables import storage
 from dalgo.tables.sql.expression import Scope
@@ -19,6 +23,9 @@ from dalgo.tables.sql.expression import Scope
 Spec = TypeVar("Spec", covariant=True)
 
 MOST_FILES = 100
+BOUNDS = ("start", "end")
+
+_MAIN_KEYS = ("timezone", "schedule", "keep")
 
 
 @contextmanager
@@ -42,6 +49,11 @@ class Definition(Generic[Spec]):
     @property
     def keys(self) -> Keys:
         return f"{self.kind}s", self.name
+
+    @property
+    def written(self) -> Any:
+        """As the file has it, with `$name` for each parameter."""
+        return self.document.data[self.keys[0]][self.name]
 
     def placing(self, *keys: Any) -> Any:
         return placing(self.document, (*self.keys, *keys), f"{self.kind} {self.name}")
@@ -78,26 +90,102 @@ class Pipeline:
     def __init__(self, path: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> None:
         self.documents = _with_included(Path(path))
         main = self.documents[0]
-        defaults: dict[str, Any] = {}
-        for document in reversed(self.documents):
-            with placing(document):
-                defaults |= validate(FileSpec, {"params": document.data.get("params") or {}}).params
+        self.overrides = dict(overrides or {})
+        #: Each parameter that the environment may fill, with its variable.
+        self.variables: dict[str, str] = {}
+        params = self._parameters()
+        with placing(main):
+            keys = {key: main.data[key] for key in _MAIN_KEYS if main.data.get(key) is not None}
+            settings = validate(FileSpec, filled_in(keys, params))
+        with placing(main, ("timezone",)):
+            self.scope = Scope(params, settings.timezone)
+        self.schedule, self.keep = settings.schedule, settings.keep
+        self.periods = (
+            self.schedule.periods(settings.timezone)
+            if self.schedule
+            else Periods("@daily", settings.timezone)
+        )
+        #: `start` and `end`, where they are dates or times.
+        self.interval: Interval | None = None
+        #: The latest period, if a bound was taken from it.
+        self.period_of_clock: Interval | None = None
         with placing(main, ("params",)):
-            params = with_overrides(defaults, overrides or {})
+            self._bind_interval()
+        from_outside = {
+            name: v for name, v in self.variables.items() if v in os.environ and name not in self.overrides
+        }
+        self.shown_params = shown(self.scope.params, from_outside)
 
         self.nodes: dict[str, NodeDefinition] = {}
         self.outputs: dict[str, Definition[OutputSpec]] = {}
-        spec, *_ = [self._add(document, params) for document in self.documents]
+        spec, *_ = [self._add(document, self.scope.params) for document in self.documents]
         self.name = spec.name or main.path.stem
-        with placing(main, ("timezone",)):
-            self.scope = Scope(params, spec.timezone)
+        self._imported: dict[tuple[str, Path], Imported] = {}
         if not self.nodes:
             raise main.error("expected at least one of `sources`, `tables` or `models`", 1)
         self.parents = {name: self._parents_of(node) for name, node in self.nodes.items()}
         self.nodes = {name: self.nodes[name] for name in self._in_order()}
+        self._places = {name: place for place, name in enumerate(self.nodes)}
         for output in self.outputs.values():
             with output.placing():
                 self.node_of(output.name)
+
+    def _parameters(self) -> dict[str, Any]:
+        """Overrides come before the environment, and that before the defaults."""
+        defaults: dict[str, Any] = {}
+        for document in reversed(self.documents):
+            with placing(document):
+                spec = validate(FileSpec, {key: document.data.get(key) or {} for key in ("params", "env")})
+            defaults |= spec.params
+            self.variables |= spec.env
+        with placing(self.documents[0], ("env",)):
+            wanted = {name: each for name, each in self.variables.items() if name not in self.overrides}
+            given = from_environment(wanted, defaults) | self.overrides
+        with placing(self.documents[0], ("params",)):
+            bounds = {
+                name: given.pop(name) for name in BOUNDS if name in given and self._is_bound(name, defaults)
+            }
+            return with_overrides(dict.fromkeys(self.variables, "") | defaults, given) | bounds
+
+    def _is_bound(self, name: str, params: Mapping[str, Any]) -> bool:
+        """A file may also declare a `start` of its own, of any kind."""
+        if name in params:
+            return isinstance(params[name], date)
+        return bool(self.documents[0].data.get("schedule")) or self.uses_interval
+
+    @property
+    def uses_interval(self) -> bool:
+        return any(mentioned(document.data, BOUNDS) for document in self.documents)
+
+    def _bind_interval(self) -> None:
+        params, zone = dict(self.scope.params), self.periods.timezone
+        declared = {
+            name: value for each in self.documents for name, value in (each.data.get("params") or {}).items()
+        }
+        if not all(self._is_bound(name, declared) for name in BOUNDS):
+            return
+        if not params.keys() >= set(BOUNDS):
+            self.period_of_clock = self.periods.latest(datetime.now(UTC))
+            params = self.period_of_clock._asdict() | params
+        self.interval = Interval(*(as_bound(name, params[name]) for name in BOUNDS))
+        start, end = self.interval
+        if self.periods.instant(start) >= self.periods.instant(end) and declared.keys().isdisjoint(BOUNDS):
+            raise UsageError(f"expected `start` before `end`, found {start} and {end}")
+        local = [
+            name for name, bound in self.interval._asdict().items() if not getattr(bound, "tzinfo", None)
+        ]
+        zones = dict.fromkeys(local if zone != self.scope.timezone else (), zone)
+        self.scope = Scope(params | self.interval._asdict(), self.scope.timezone, zones)
+
+    def during(self, interval: Interval) -> "Pipeline":
+        return Pipeline(self.documents[0].path, self.overrides | interval._asdict())
+
+    def imported(self, node: NodeDefinition, function: str) -> Imported:
+        """Modules are sought first beside the node's file."""
+        key = function, node.document.path.parent.absolute()
+        if key not in self._imported:
+            self._imported[key] = Imported(*key)
+        return self._imported[key]
 
     def node_of(self, reference: str, kind: str | None = None) -> str:
         """The node that a name refers to; `model.table` refers to the model."""
@@ -124,10 +212,19 @@ class Pipeline:
 
     def lineage(self, name: str) -> list[str]:
         """The node and all that it needs, in an order that can run."""
-        needed = {name}
-        for each in reversed(self.nodes):
-            needed.update(self.parents[each] if each in needed else ())
-        return [each for each in self.nodes if each in needed]
+        return [node.name for node in self.needed_by([name])]
+
+    def needed_by(
+        self, names: Iterable[str], is_there: Callable[[str], bool] | None = None, ends: Container[str] = ()
+    ) -> list[NodeDefinition]:
+        """These nodes and all that they need, but for any that `is_there`. The `ends` need nothing."""
+        needed, waiting = set(), list(names)
+        while waiting:
+            name = waiting.pop()
+            if name not in needed and not (is_there and is_there(name)):
+                needed.add(name)
+                waiting += () if name in ends else self.parents[name]
+        return [self.nodes[name] for name in sorted(needed, key=self._places.__getitem__)]
 
     @contextmanager
     def placing_upstream(self, name: str) -> Iterator[None]:
@@ -151,8 +248,9 @@ class Pipeline:
                 if value is not None or key not in FileSpec.model_fields
             }
             spec = validate(FileSpec, filled_in(data, params))
-            if document is not self.documents[0] and "timezone" in spec.model_fields_set:
-                raise UsageError("only the main file sets the `timezone`", about=("timezone",))
+            for key in _MAIN_KEYS if document is not self.documents[0] else ():
+                if key in spec.model_fields_set:
+                    raise UsageError(f"only the main file sets the `{key}`", about=(key,))
         sources = {
             name: SourceSpec(path=each) if isinstance(each, str) else each
             for name, each in spec.sources.items()
@@ -185,6 +283,14 @@ class Pipeline:
                 raise UsageError(
                     "these form a cycle: " + ", which needs ".join(cycle), about=(cycle[1],)
                 ) from None
+
+
+def state_of(file: str | os.PathLike[str], folder: str | os.PathLike[str] | None = None) -> State:
+    """It needs no parameter, and little of the file to be right."""
+    name = Document(Path(file)).data.get("name")
+    if name is not None and (not isinstance(name, str) or name.startswith("$")):
+        name = Pipeline(file).name
+    return State(file, name or Path(file).stem, folder)
 
 
 def _define(known: dict[str, Definition[Any]], definition: Definition[Any]) -> None:

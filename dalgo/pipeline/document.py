@@ -1,5 +1,6 @@
 """A YAML file as plain values that remember their lines."""
 
+import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -63,6 +64,8 @@ class Document:
                 text = file.read(LARGEST_FILE + 1)
         except OSError as error:
             raise UsageError(f"cannot read the pipeline file {self.path}: {error.strerror}") from None
+        #: Of the bytes that were read.
+        self.digest = hashlib.sha256(text).hexdigest()
         if len(text) > LARGEST_FILE:
             raise self.error(f"a pipeline file is at most {LARGEST_FILE // 2**20} MiB", 1)
         try:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from dalgo.errors import UsageError
 from dalgo.pipeline.results import RunResult
 from dalgo.pipeline.state import Busy, State
 
@@ -52,6 +53,13 @@ def runs(state: State, limit: int, until: int | None = None) -> list[Run]:
         )
         for number, started, trigger, status, result in rows
     ]
+
+
+def numbered(state: State, number: int) -> Run:
+    for run in runs(state, 1, min(max(number, 0), 2**62)):
+        if run.result.number == number:
+            return run
+    raise UsageError(f"run {number} of {state.name} is not on record; `dalgo history` lists those that are")
 
 
 def _present(state: State, status: str) -> str:

@@ -2,56 +2,66 @@
 
 import time
 from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 
 import pyarrow as pa
 
 from dalgo.algorithms.catalogue import find_algorithm, load
 from dalgo.errors import NotKnownYet, UsageError
+from dalgo.learning import comparison
 from dalgo.learning.checks import MetricChecks
-from dalgo.learning.model import Model
+from dalgo.learning.model import Incremental, Model
 from dalgo.learning.options import Holdout
-from dalgo.pipeline.checks import TableChecks
+from dalgo.pipeline.checks import TableChecks, as_check
 from dalgo.pipeline.counting import Counted
-from dalgo.pipeline.definitions import Definition, NodeDefinition, Pipeline
-from dalgo.pipeline.spec import ModelSpec, OutputSpec, SourceSpec, TableSpec
-from dalgo.tables import storage
-from dalgo.tables.outputs.destination import Destination
+from dalgo.pipeline.definitions import NodeDefinition, Pipeline
+from dalgo.pipeline.spec import ModelSpec, SourceSpec, TableSpec
+from dalgo.tables.node import Node
+from dalgo.tables.sources.files import File
 from dalgo.tables.sources.text_options import TextOptions
-from dalgo.tables.table import Table, flatten, read_source, table
+from dalgo.tables.table import Table, read_source, table
 
 
 class Plan:
-    """With `sampled`, text files are typed from their start. With `only`, just that node's lineage."""
+    """A node is built when it is first needed. With `sampled`, text files are typed from their start."""
 
-    def __init__(self, pipeline: Pipeline, *, sampled: bool = False, only: str | None = None) -> None:
+    def __init__(self, pipeline: Pipeline, *, sampled: bool = False) -> None:
         self.pipeline = pipeline
-        self.nodes = [pipeline.nodes[name] for name in (pipeline.lineage(only) if only else pipeline.nodes)]
         self.tables: dict[str, Table] = {}
         self.models: dict[str, Model] = {}
-        self.metric_checks: dict[str, MetricChecks] = {}
-        self.table_checks: dict[str, TableChecks] = {}
+        #: The models that are fitted, or the files that hold them. What they learned from is not built.
+        self.fitted: dict[str, Model | str] = {}
         #: How often each table is read by other nodes and by outputs.
         self.readers = Counter(
-            [*(name for node in self.nodes for *_, name in node.uses()), *(() if only else pipeline.outputs)]
+            [*(name for node in pipeline.nodes.values() for *_, name in node.uses()), *pipeline.outputs]
         )
-        self.destinations: dict[str, Destination] = {}
         #: The time that opening each source took.
         self.seconds: dict[str, float] = {}
-        #: For each node or output that cannot be checked before a model is fitted, the reason.
+        #: For each node that cannot be checked before a model is fitted, the reason.
         self.unchecked: dict[str, str] = {}
+        #: May put another node in the place of a table's, that gives the same blocks.
+        self.stash: Callable[[NodeDefinition, Node], Node] = lambda _, rows: rows
         self._sampled = sampled
-        self._inputs = {storage.locate(document.path) for document in pipeline.documents}
 
-        for node in self.nodes:
+    def include(self, names: Iterable[str]) -> None:
+        """Build these nodes, and those that they need."""
+        for node in self.pipeline.needed_by(names, self._is_built, self.fitted):
             started = time.perf_counter()
             try:
                 self.build(node)
             except NotKnownYet as reason:
                 self.unchecked[node.name] = str(reason)
             self.seconds[node.name] = time.perf_counter() - started
-        for output in () if only else pipeline.outputs.values():
-            with output.placing():
-                self._plan_output(output)
+
+    def settle(self, name: str, model: Model | str) -> None:
+        """The model is fitted. What was built on its outline will be built again."""
+        self.fitted[name], outdated = model, {name}
+        for each, parents in ((each, self.pipeline.parents[each]) for each in self.pipeline.nodes):
+            if each == name or not outdated.isdisjoint(parents):
+                outdated.add(each)
+                self.tables.pop(each, None)
+                self.models.pop(each, None)
+                self.unchecked.pop(each, None)
 
     def build(self, node: NodeDefinition) -> None:
         """Make the node from the present state of those that it needs."""
@@ -61,29 +71,35 @@ class Plan:
                 return
             if isinstance(node.spec, SourceSpec):
                 rows = self._source(node, node.spec)
-                self._inputs |= rows.inputs
             else:
                 with node.placing("from"):
                     rows = self.table(node.spec.from_)
-                for index, step in enumerate(node.spec.steps):
-                    with node.placing("steps", index):
-                        rows = step.apply(rows, self, node.document.path.parent.absolute())
-            if rows.node.worth_keeping and self.readers[node.name] + bool(node.spec.checks) > 1:
-                rows = rows.cache()
-            elif rows.node.worth_keeping and node.kind == "table":
-                rows = rows.with_node(Counted(rows.node, node.name))
-            self.tables[node.name] = rows
-            self.plan_checks(node, node.spec)
+                rows = self._stepped(node, rows)
+                rows = rows.with_node(self.stash(node, rows.node))
+            self.tables[node.name] = self._shared(node, rows)
+            self.checks(node, self.tables[node.name])
 
-    def plan_checks(self, node: NodeDefinition, spec: SourceSpec | TableSpec) -> None:
-        checks = self.table_checks[node.name] = TableChecks(self.tables[node.name])
-        for index, check in enumerate(spec.checks):
+    def part(self, node: NodeDefinition, parent: Table | None, format: str, files: list[File]) -> Table:
+        """A source over just those files, or a table over the part of its `parent` that they give."""
+        with node.placing():
+            if isinstance(node.spec, SourceSpec):
+                return self._shared(
+                    node, self._source(node, node.spec.model_copy(update={"format": format}), files)
+                )
+            assert parent is not None
+            return self._shared(node, self._stepped(node, parent))
+
+    def checks(self, node: NodeDefinition, rows: Table) -> TableChecks:
+        checks = TableChecks(rows)
+        for index, check in enumerate(node.spec.checks):
             with node.placing("checks", index):
-                checks.add(index, check, self)
+                checks.add(as_check(check), self)
+        return checks
 
     def table(self, name: str) -> Table:
         owner, _, result = name.partition(".")
         if not result:
+            self.include([name])
             if name not in self.tables:
                 raise NotKnownYet(self.unchecked[name])
             return self.tables[name]
@@ -95,6 +111,7 @@ class Plan:
         return Table(rows.node, self.pipeline.scope)
 
     def model(self, name: str) -> Model:
+        self.include([name])
         if name not in self.models:
             raise NotKnownYet(self.unchecked[name])
         return self.models[name]
@@ -105,7 +122,24 @@ class Plan:
             return spec
         return spec.model_copy(update={"holdout": Holdout(table=self.table(spec.test_table))})
 
-    def _source(self, node: NodeDefinition, spec: SourceSpec) -> Table:
+    def _is_built(self, name: str) -> bool:
+        return name in self.tables or name in self.models or name in self.unchecked
+
+    def _stepped(self, node: NodeDefinition, rows: Table) -> Table:
+        assert isinstance(node.spec, TableSpec)
+        for index, step in enumerate(node.spec.steps):
+            with node.placing("steps", index):
+                rows = step.apply(rows, self, lambda function: self.pipeline.imported(node, function))
+        return rows
+
+    def _shared(self, node: NodeDefinition, rows: Table) -> Table:
+        if rows.node.worth_keeping and self.readers[node.name] + bool(node.spec.checks) > 1:
+            return rows.cache()
+        return (
+            rows.with_node(Counted(rows.node)) if rows.node.worth_keeping and node.kind == "table" else rows
+        )
+
+    def _source(self, node: NodeDefinition, spec: SourceSpec, files: list[File] | None = None) -> Table:
         nulls = None if spec.nulls is None else [str(marker) for marker in spec.nulls]
         options = TextOptions(
             spec.delimiter,
@@ -118,13 +152,19 @@ class Plan:
             spec.date_format,
         )
         return read_source(
-            node.path(spec.path), spec.format, spec.types, options, self.pipeline.scope, self._sampled
+            node.path(spec.path), spec.format, spec.types, options, self.pipeline.scope, self._sampled, files
         )
 
     def _model(self, node: NodeDefinition, spec: ModelSpec) -> Model:
-        if spec.load is not None:
-            self._inputs.add(node.path(spec.load))
-            return load(node.path(spec.load))
+        if fitted := self.fitted.get(node.name, spec.load and node.path(spec.load)):
+            return load(fitted) if isinstance(fitted, str) else fitted
+        model = self.unfitted(node, spec)
+        with node.placing("from"):
+            rows = self.table(spec.from_ or "")
+        return model.outline(rows.schema, self.options(spec))
+
+    def unfitted(self, node: NodeDefinition, spec: ModelSpec) -> Model:
+        """It has seen no table."""
         with node.placing("algorithm"):
             algorithm = find_algorithm(spec.algorithm or "")
         with node.placing("params"):
@@ -137,30 +177,14 @@ class Plan:
                 "expected the key `features`, which is missing: list them or write {except: [...]}, "
                 'since "all other columns" may leak the target'
             )
-        self.metric_checks[node.name] = MetricChecks.over(
-            model.metric_names(), spec.checks, self.pipeline.scope
-        )
-        with node.placing("from"):
-            rows = self.table(spec.from_ or "")
-        return model.outline(rows.schema, self.options(spec))
-
-    def _plan_output(self, output: Definition[OutputSpec]) -> None:
-        spec, location = output.spec, output.path(output.spec.path)
-        if output.name in self.pipeline.nodes and self.pipeline.nodes[output.name].kind == "model":
-            if spec.format or spec.partition_by or location.lower().endswith((".csv", ".parquet")):
-                raise UsageError(
-                    f"a model is saved as one file, such as {output.name}.dalgo; "
-                    f"to write one of its tables, name it, as in {output.name}.metrics"
-                )
-            destination = Destination(location, "model")
-        else:
-            destination = Destination.at(location, spec.format, flatten(spec.partition_by))
-            try:
-                destination.require_fits(self.table(output.name).schema)
-            except NotKnownYet as reason:
-                self.unchecked[f"output {output.name}"] = str(reason)
-        destination.require_replaceable(self._inputs)
-        for name, other in self.destinations.items():
-            if destination.overlaps(other):
-                raise UsageError(f"{location} overlaps the output {name}, at {other.location}")
-        self.destinations[output.name] = destination
+        if spec.resume and not isinstance(model, Incremental):
+            raise UsageError(
+                f"{spec.algorithm} has no `partial_fit`, so it cannot `resume`", about=("resume",)
+            )
+        if spec.classes is not None and "positive" not in model.keys_taken():
+            raise UsageError(f"{spec.algorithm} takes no `classes`", about=("classes",))
+        MetricChecks.over(model.metric_names(), spec.checks, self.pipeline.scope)
+        if (output := self.pipeline.outputs.get(node.name)) and output.spec.publish_if:
+            with output.placing("publish_if"):
+                comparison.direction(model, spec, output.spec.publish_if.metric)
+        return model

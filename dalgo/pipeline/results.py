@@ -45,13 +45,27 @@ class NodeResult:
     #: The name of the model's folder in the cache.
     entry: str | None = None
 
+    def take_over(self, last: "NodeResult") -> None:
+        """It is as it was."""
+        vars(self).update(
+            vars(last),
+            status="cached",
+            reason="",
+            seconds=self.seconds,
+            parents=self.parents,
+            input=self.input,
+        )
+
     def to_json(self) -> dict[str, Any]:
         given = asdict(self) | {
             "seconds": round(self.seconds, 3),
             "metrics": {
                 name: value if math.isfinite(value) else None for name, value in self.metrics.items()
             },
-            "checks": [check._asdict() for check in self.checks],
+            "checks": [
+                check._replace(message=without_secrets(check.message))._asdict() for check in self.checks
+            ],
+            "notes": [without_secrets(note) for note in self.notes],
         }
         return {key: value for key, value in given.items() if value not in (None, "", [], {})}
 
@@ -69,6 +83,10 @@ class Published(NamedTuple):
     status: str = "written"  # or cached; or kept, where a better or a later model is there
     #: Such as the model's version, or why it was kept.
     detail: str = ""
+
+    def unchanged(self) -> "Published":
+        """As a later run reports it."""
+        return self._replace(status="cached")
 
 
 class Models(Mapping[str, "Model"]):
@@ -139,6 +157,9 @@ class RunObserver(Observer):
     def started(self, node: str, action: str) -> None:
         """Work on a node begins, such as `fitting` or `writing`."""
         self.current = node
+
+    def dashboard_at(self, link: str | None) -> None:
+        """The session has begun, with Dask's dashboard there if one was asked for."""
 
     def task_name(self, label: str) -> str:
         return label if self.current is None else f"{self.current}: {label}"

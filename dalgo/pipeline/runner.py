@@ -1,25 +1,18 @@
-"""Running a plan: fit the models, stage every output, and only then publish."""
+"""One run of a pipeline: under its lock, and in its history."""
 
 import os
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
-from filelock import FileLock, Timeout
-
-from dalgo.engine.session import session
-from dalgo.errors import CheckError, DalgoError, DataError
-from dalgo.learning import saving
-from dalgo.learning.inputs import Input
-from dalgo.pipeline.counting import Counted
-from dalgo.pipeline.definitions import Definition, NodeDefinition, Pipeline
-from dalgo.pipeline.plan import Plan
-from dalgo.pipeline.results import NodeResult, Published, RunObserver, RunResult
-from dalgo.pipeline.spec import ModelSpec, OutputSpec
-from dalgo.tables.outputs.publication import Publication
+from dalgo.engine.memory import parse_limit
+from dalgo.errors import DalgoError, without_secrets
+from dalgo.pipeline import history
+from dalgo.pipeline.receipt import Receipts
+from dalgo.pipeline.results import RunObserver, RunResult
+from dalgo.pipeline.state import State
 
 
 def run(
@@ -27,129 +20,87 @@ def run(
     params: Mapping[str, Any] | None = None,
     *,
     force: bool = False,
+    only: str | Sequence[str] = (),
+    state_dir: str | os.PathLike[str] | None = None,
+    observer: RunObserver | None = None,
+    trigger: str = "run",
     workers: int | None = None,
     scheduler: str | None = None,
     memory_limit: str | int | None = None,
-    state_dir: str | os.PathLike[str] | None = None,
-    observer: RunObserver | None = None,
+    tls_ca_file: str | os.PathLike[str] | None = None,
+    tls_cert: str | os.PathLike[str] | None = None,
+    tls_key: str | os.PathLike[str] | None = None,
+    dashboard: int | None = None,
 ) -> RunResult:
-    """Run a pipeline file and publish its outputs. If it raises, no output has changed.
+    """Run what has changed in a pipeline, and publish its outputs. If it raises, no output has changed.
 
-    The keywords are the options of `dalgo run`. Every node runs, with or without `force`.
+    The keywords are the options of `dalgo run`. `trigger` is what the history says started the run.
     """
     started, observer = time.perf_counter(), observer or RunObserver()
-    result = observer.result
+    result, only = observer.result, [only] if isinstance(only, str) else list(only)
+    where: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "memory_limit": memory_limit}
+    where |= {"tls_ca_file": tls_ca_file, "tls_cert": tls_cert, "tls_key": tls_key, "dashboard": dashboard}
+    if memory_limit is not None:
+        parse_limit(memory_limit)
+    receipts = Receipts(path, state_dir, params or {}, only)
+    if not force and (receipt := receipts.read()):
+        state = State(path, receipt.result["name"], state_dir)
+        with state.locked():
+            if not state.journal.exists() and receipt.still_holds():
+                with _in_history(state, trigger, result, receipt.runs_kept, started):
+                    receipt.repeated(result)
+                return result
+
+    # These take longer to import than an unchanged run takes.
+    from dalgo.pipeline.definitions import Pipeline, state_of
+    from dalgo.pipeline.execution import Execution
+    from dalgo.tables.outputs.publication import Publication
+
     try:
         pipeline = Pipeline(path, params)
-        result.name = pipeline.name
+    except DalgoError as mistake:
+        _remember_mistake(lambda: state_of(path, state_dir), trigger, result, mistake)
+        raise
+    state, result.params = State(path, pipeline.name, state_dir), pipeline.shown_params
+    with state.locked():
+        receipts.discard()
         with (
-            _sole_run(pipeline, Path(state_dir or Path(path).parent / ".dalgo")) as journal,
-            Publication(journal) as publication,
-            session(workers=workers, scheduler=scheduler, memory_limit=memory_limit, observer=observer),
+            _in_history(state, trigger, result, pipeline.keep.runs, started),
+            Publication(state.journal) as publication,
         ):
-            runner = Runner(Plan(pipeline), observer)
-            runner.compute()
-            staged = {name: runner.stage(output, publication) for name, output in pipeline.outputs.items()}
-            runner.count_rows()
-            publication.commit()
-        result.status, result.outputs = "done", staged
-        return result
-    finally:
-        result.seconds = time.perf_counter() - started
-
-
-class Runner:
-    def __init__(self, plan: Plan, observer: RunObserver) -> None:
-        self.plan, self._observer, self._result = plan, observer, observer.result
-        self._result.nodes = {
-            node.name: NodeResult(node.kind, seconds=plan.seconds[node.name]) for node in plan.nodes
-        }
-
-    def compute(self, *, enforce: bool = True) -> None:
-        """Fit each model, rebuild the tables that use it, and `enforce` the checks of both."""
-        for node in self.plan.nodes:
-            is_fitted = isinstance(node.spec, ModelSpec) and node.spec.load is None
-            with self._working(node.name, "fitting" if is_fitted else "", node):
-                if node.kind == "source":
-                    if not self.plan.tables[node.name].count():
-                        raise DataError("it has no rows; the outputs are left as they were")
-                elif node.kind == "table" or is_fitted:
-                    self.plan.build(node)
-                if isinstance(node.spec, ModelSpec):
-                    self._fit(node, node.spec, enforce)
-            if enforce and not isinstance(node.spec, ModelSpec) and node.spec.checks:
-                with self._working(node.name, "checking", node):
-                    self.plan.plan_checks(node, node.spec)  # the tables that they refer to are now final
-                    self._check(node)
-
-    def stage(self, output: Definition[OutputSpec], publication: Publication) -> Published:
-        destination = self.plan.destinations[output.name]
-        with self._working(
-            self.plan.pipeline.node_of(output.name),
-            f"writing {os.path.basename(destination.location)}",
-            output,
-        ):
-            if destination.format == "model":
-                saving.write(self.plan.model(output.name).saved(), publication.stage(destination.location))
-                return Published(destination.location, None)
-            rows = self.plan.table(output.name)
-            destination.require_fits(rows.schema)
-            return Published(destination.location, destination.write(rows.node, publication))
-
-    def count_rows(self) -> None:
-        """Most counts are known by now, from footers, fits and writes."""
-        for node in self.plan.nodes:
-            if node.kind != "model":
-                with self._working(node.name, "", node):
-                    rows = self.plan.tables[node.name].node
-                    if isinstance(rows, Counted):
-                        rows.settle(self._observer.partitions_read)
-                    self._result.nodes[node.name].rows = rows.count()
-
-    def _fit(self, node: NodeDefinition, spec: ModelSpec, enforce: bool) -> None:
-        model, result = self.plan.models[node.name], self._result.nodes[node.name]
-        if spec.from_ is None:
-            self._result.models.known[node.name] = model
-            return
-        model = model.fitted_to(
-            Input(self.plan.table(spec.from_), spec.target, spec.weight, False), self.plan.options(spec)
-        )
-        self.plan.models[node.name] = self._result.models.known[node.name] = model
-        report = model.report_
-        result.rows, result.passes, result.metrics = report.training_rows, report.passes, report.metrics
-        result.measured_on = report.measured_on or None
-        result.notes += report.remarks()
-        if enforce:
-            self.plan.metric_checks[node.name].enforce(report.metrics)
-
-    def _check(self, node: NodeDefinition) -> None:
-        failures = self.plan.table_checks[node.name].failures()
-        self._result.nodes[node.name].notes += [each.message for each in failures if each.warns]
-        if fatal := [each for each in failures if not each.warns]:
-            raise CheckError("\n  ".join(each.message for each in fatal), about=("checks", fatal[0].position))
-
-    @contextmanager
-    def _working(self, name: str, action: str, definition: Definition[Any]) -> Iterator[None]:
-        result, started = self._result.nodes[name], time.perf_counter()
-        self._observer.started(name, action)
-        result.status = "failed"
-        try:
-            with definition.placing(), self.plan.pipeline.placing_upstream(name):
-                yield
-            result.status = "ran"
-        finally:
-            result.seconds += time.perf_counter() - started
+            execution = Execution(pipeline, state, observer, publication, force, only)
+            execution.run(where)
+        if receipt := execution.receipt():
+            receipts.write(receipt)
+    return result
 
 
 @contextmanager
-def _sole_run(pipeline: Pipeline, state: Path) -> Iterator[Path]:
-    """Hold the pipeline's lock, which the system frees if the process dies. Gives the journal's path."""
-    stem = quote(pipeline.name, safe="")[:200]
-    state.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(state / f"{stem}.lock")
+def _in_history(
+    state: State, trigger: str, result: RunResult, keep: int | None, started: float
+) -> Iterator[None]:
+    result.name = state.name
+    result.number, status = history.begin(state, trigger, result), "failed"
     try:
-        held = lock.acquire(timeout=0)
-    except Timeout:
-        raise DalgoError(f"another run of {pipeline.name} is in progress") from None
-    with held:
-        yield state / f"{stem}.journal"
+        yield
+        result.status = status = "done"
+    except KeyboardInterrupt:
+        result.error = status = "interrupted"
+        raise
+    except Exception as error:
+        result.error = without_secrets(str(error) if isinstance(error, DalgoError) else repr(error))
+        raise
+    finally:
+        result.seconds = time.perf_counter() - started
+        history.finish(state, result.to_json() | {"status": status}, keep)
+
+
+def _remember_mistake(
+    find_state: Callable[[], State], trigger: str, result: RunResult, mistake: DalgoError
+) -> None:
+    """A pipeline that has a history keeps this failure in it, if its name can still be read."""
+    with suppress(DalgoError):
+        state = find_state()
+        if state.path("sqlite").exists():
+            with state.locked(), _in_history(state, trigger, result, None, time.perf_counter()):
+                raise mistake

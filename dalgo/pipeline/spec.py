@@ -4,10 +4,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from dalgo.engine.memory import parse_size
 from dalgo.errors import UsageError
 from dalgo.learning.options import FitOptions
 from dalgo.learning.validation import Settings
 from dalgo.pipeline.checks import Check
+from dalgo.pipeline.schedule.spec import ScheduleSpec
 from dalgo.pipeline.steps import Names, Step
 
 
@@ -36,11 +38,16 @@ class SourceSpec(_Checked):
     ] = None
     encoding: Annotated[str | None, Field(description="Such as utf-8 or cp1252.")] = None
     date_format: Annotated[str | None, Field(description="Such as %d/%m/%Y.")] = None
+    incremental: Annotated[
+        bool | Literal["append"],
+        Field(description="Take only the files not yet processed. With `append`, their rows outlast them."),
+    ] = False
 
 
 class TableSpec(_Checked):
     from_: Annotated[str, Field(alias="from", description="A source, a table or a model's result table.")]
     steps: list[Step] = []
+    cache: Annotated[bool, Field(description="With false, it runs every time, changed or not.")] = True
 
 
 class ModelSpec(FitOptions):
@@ -49,6 +56,12 @@ class ModelSpec(FitOptions):
     params: Annotated[dict[str, Any], Field(description="The algorithm's parameters.")] = {}
     seed: Annotated[
         Annotated[int, Field(ge=0)] | None, Field(description="Seeds every random choice; 0 by default.")
+    ] = None
+    resume: Annotated[bool, Field(description="Go on from the last run's state, with just the new rows.")] = (
+        False
+    )
+    classes: Annotated[
+        list[Any] | None, Field(description="With `resume`: every label, if the first run may lack some.")
     ] = None
     load: Annotated[
         str | None, Field(description="In place of all the other keys, the path of a saved model.")
@@ -70,9 +83,22 @@ class ModelSpec(FitOptions):
         for key, value in (("from", self.from_), ("algorithm", self.algorithm)):
             if value is None:
                 raise UsageError(f"expected the key `{key}`, which is missing")
+        if self.classes is not None and not self.resume:
+            raise UsageError("`classes` is for a model with `resume: true`", about=("classes",))
+        for key in ("cv", "tune", "refit") if self.resume else ():
+            if getattr(self, key):
+                raise UsageError(f"a model with `resume` takes no `{key}`", about=(key,))
         if self.seed is not None and "random_state" in self.params:
             raise UsageError("give `seed` or `random_state`, not both", about=("seed",))
         return self
+
+
+class Gate(Settings):
+    beats: Literal["production"] = "production"
+    metric: Annotated[str, Field(description="On which both models are scored, on the new one's holdout.")]
+    margin: Annotated[float, Field(description="By more than this; below 0, it may be that much worse.")] = (
+        0.0
+    )
 
 
 class OutputSpec(Settings):
@@ -81,6 +107,35 @@ class OutputSpec(Settings):
         Literal["parquet", "csv", "delta"] | None, Field(description="By default, from the path.")
     ] = None
     partition_by: Annotated[Names, Field(description="Columns whose values name subfolders.")] = []
+    replace_where: Annotated[
+        str | None, Field(description="Replace only the rows for which this SQL is true.")
+    ] = None
+    versioned: Annotated[bool, Field(description="For a model: the path is a folder of its versions.")] = (
+        False
+    )
+    publish_if: Annotated[
+        Gate | None, Field(description="For a model: what it must do to replace the last.")
+    ] = None
+
+
+class Keep(Settings):
+    runs: Annotated[int, Field(ge=1, description="In the history.")] = 1000
+    versions: Annotated[int, Field(ge=2, description="Of each versioned model.")] = 20
+    cache: Annotated[
+        str | Literal[0], Field(description="The most that fitted models and tables may take.")
+    ] = "5GB"
+
+    @model_validator(mode="after")
+    def _is_a_size(self) -> Self:
+        _ = self.cache_bytes
+        return self
+
+    @property
+    def cache_bytes(self) -> int:
+        size = parse_size(self.cache)
+        if size is None:
+            raise UsageError(f"expected a size such as 5GB, found {self.cache!r}", about=("cache",))
+        return size
 
 
 class FileSpec(Settings):
@@ -91,6 +146,9 @@ class FileSpec(Settings):
     include: Annotated[Names, Field(description="Other files whose definitions join these.")] = []
     timezone: Annotated[str, Field(description="In which expressions are evaluated.")] = "UTC"
     params: Annotated[dict[str, Any], Field(description="Values for $name, which --set can change.")] = {}
+    env: Annotated[dict[str, str], Field(description="From parameters to the variables that fill them.")] = {}
+    schedule: Annotated[ScheduleSpec | None, Field(description="For `dalgo schedule`.")] = None
+    keep: Annotated[Keep, Field(description="How much of the past is kept.")] = Keep.model_construct()
     sources: dict[str, str | SourceSpec] = {}
     tables: dict[str, TableSpec] = {}
     models: dict[str, ModelSpec] = {}

@@ -30,12 +30,16 @@ class Busy(DalgoError):
     """Another process holds the pipeline's lock."""
 
 
+def state_folder(file: str | os.PathLike[str], folder: str | os.PathLike[str] | None) -> Path:
+    return Path(folder or Path(file).parent / ".dalgo").absolute()
+
+
 class State:
     def __init__(
         self, file: str | os.PathLike[str], name: str, folder: str | os.PathLike[str] | None = None
     ) -> None:
         """For the pipeline of that `name`, in `folder` or else beside its `file`."""
-        self.name, self.folder = name, Path(folder or Path(file).parent / ".dalgo").absolute()
+        self.name, self.folder = name, state_folder(file, folder)
         self.journal, self.cache = self.path("journal"), self.path("cache")
 
     def path(self, ending: str) -> Path:

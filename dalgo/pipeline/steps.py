@@ -98,6 +98,7 @@ class Python(Settings):
     ] = None
     batches: Literal["pandas", "arrow"] = "pandas"
     params: Annotated[dict[str, Any], Field(description="Keyword arguments for the function.")] = {}
+    reads: Annotated[Names, Field(description="Files that it opens; when they change, it runs again.")] = []
 
 
 #: The argument that a step's short form gives, where it may name another node or a function.
@@ -150,7 +151,7 @@ class Step(Settings):
     def _call(self) -> tuple[list[Any], dict[str, Any]]:
         value = getattr(self, self.name)
         if isinstance(value, Settings):
-            return [], dict(value)
+            return [], {key: each for key, each in value if key != "reads"}
         if self.name in _SHORT_FORMS:
             return [], {_SHORT_FORMS[self.name]: value}
         return [] if self.distinct is True else [value], {}
@@ -163,13 +164,35 @@ class Step(Settings):
         )
         yield from (("table", name) for name in flatten(self.union or []))
 
-    def apply(self, table: Table, nodes: Nodes, folder: Path) -> Table:
-        """`folder` is that of the file, where Python modules are sought first."""
+    @property
+    def function(self) -> Python | None:
+        return Python(function=self.python) if isinstance(self.python, str) else self.python
+
+    def expressions(self) -> list[str]:
+        """Its SQL."""
+        whole = self.aggregate or self.window
+        return [self.filter] if self.filter else list((whole.values if whole else self.derive or {}).values())
+
+    @property
+    def is_row_wise(self) -> bool:
+        """Whether it makes of several files' rows what it makes of each file's."""
+        if self.join is not None:
+            return self.join.how not in ("right", "full") and not (self.join.expect or "").startswith("one_")
+        if isinstance(drawn := self.split or self.sample, _Drawn):
+            by_value = isinstance(drawn, Split) or (bool(drawn.key) and drawn.rows is None)
+            return by_value and not drawn.stratify
+        return self.name not in ("sample", "union", "distinct", "aggregate", "window", "sort", "limit")
+
+    @property
+    def is_costly(self) -> bool:
+        return self.name in ("join", "aggregate", "window", "sort", "distinct", "python")
+
+    def apply(self, table: Table, nodes: Nodes, imported: Callable[[str], Imported]) -> Table:
         values, keywords = self._call()
         finders: dict[str, Callable[[str], Any]] = {
             "model": nodes.model,
             "with_": nodes.table,
-            "function": lambda name: Imported(name, folder),
+            "function": imported,
         }
         keywords |= {key: find(keywords[key]) for key, find in finders.items() if key in keywords}
         if self.union is not None:

@@ -17,6 +17,7 @@ from dalgo.tables.types import plain_type
 LOG = "_delta_log"
 
 _MARK = {"dalgo": "1"}  # in each commit: the writer, and its format version
+_MANIFEST = "dalgo.manifest"
 _READABLE_FEATURES = {
     "timestampNtz",
     "deletionVectors",
@@ -31,6 +32,7 @@ class Snapshot(NamedTuple):
     paths: list[str]  # relative to the table, unless they are URLs
     sizes: list[int]
     partitions: dict[str, pa.Array]
+    version: int
 
 
 class NewFile(NamedTuple):
@@ -62,7 +64,7 @@ def snapshot(location: str) -> Snapshot:
         )
         files = pa.table(table.get_add_actions(flatten=True))
     if not len(files):
-        return Snapshot(schema, [], [], {})
+        return Snapshot(schema, [], [], {}, table.version())
     partitions = {
         key: files[f"partition.{key}"].combine_chunks().cast(schema.field(key).type)
         for key in metadata.partition_columns
@@ -72,6 +74,7 @@ def snapshot(location: str) -> Snapshot:
         [unquote(path) for path in files["path"].to_pylist()],
         files["size_bytes"].to_pylist(),
         partitions,
+        table.version(),
     )
 
 
@@ -83,17 +86,33 @@ def is_ours(location: str) -> bool:
         )
 
 
+def manifest(location: str) -> Any:
+    """What dalgo's last commit carried, if anything."""
+    with _library(location) as deltalake:
+        table = deltalake.DeltaTable(location, storage_options=_options())
+        for limit in (1, None):  # it is the very last, unless the table has been compacted or vacuumed
+            for each in table.history(limit):
+                if _MARK.keys() <= each.keys():
+                    return json.loads(each.get(_MANIFEST, "null"))
+    return None
+
+
 def require_library() -> None:
     with _library(""):
         pass
 
 
-def replace_all(
-    location: str, schema: pa.Schema, partition_by: Sequence[str], files: Sequence[NewFile]
+def commit(
+    location: str,
+    schema: pa.Schema,
+    partition_by: Sequence[str],
+    files: Sequence[NewFile],
+    removed: Sequence[str] | None,
+    manifest: Any,
 ) -> None:
-    """One commit, after which the table is just these files. Earlier versions stay in its history."""
+    """These files join the table, and `removed`, or else all the others, leave it for its history."""
     with _library(location) as deltalake:
-        from deltalake.transaction import AddAction, create_table_with_add_actions
+        from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
         now = int(time.time() * 1000)
         actions = [
@@ -101,13 +120,18 @@ def replace_all(
             for f in files
         ]
         fields, keys = deltalake.Schema.from_arrow(schema), list(partition_by)
-        marked = deltalake.CommitProperties(custom_metadata=_MARK)
+        carried = {} if manifest is None else {_MANIFEST: json.dumps(manifest)}
+        marked = deltalake.CommitProperties(custom_metadata=_MARK | carried)
         table = deltalake.DeltaTable(location, storage_options=_options()) if is_table(location) else None
         if table is not None and table.metadata().partition_columns == keys and table.schema() == fields:
+            leaving = [RemoveAction(path, True, now) for path in removed or ()]
+            mode = "overwrite" if removed is None else "append"
             table.create_write_transaction(
-                actions, "overwrite", fields, partition_by=keys, commit_properties=marked
+                [*actions, *leaving], mode, fields, partition_by=keys, commit_properties=marked
             )
             return
+        if removed is not None:
+            raise DataError(f"the columns of the Delta table {location} are not those of the new rows")
         create_table_with_add_actions(
             location,
             fields,

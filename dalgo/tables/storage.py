@@ -3,15 +3,40 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 
 from dalgo.errors import DalgoError, UsageError
 
 _SCHEME = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
+_MARKS = ("etag", "generation", "lastmodified", "mtime", "updated", "created")  # as stores name them
+_COARSEST_TICK = 2
+
+
+class Stamp(NamedTuple):
+    """What tells that a file has been written, without reading it."""
+
+    #: Its size, and its time or its store's tag. A link or a faithful copy has the same.
+    written: str
+    #: When its entry last changed, which no program can set back.
+    touched: int = 0
+
+
+def local_stamp(status: os.stat_result) -> Stamp:
+    if not status.st_ctime_ns % 10**9:
+        # Where times are whole seconds, a second write in the same tick would leave no trace.
+        time.sleep(min(max(status.st_ctime + _COARSEST_TICK - time.time(), 0), _COARSEST_TICK))
+    return Stamp(f"{status.st_size} {status.st_mtime_ns}", status.st_ctime_ns)
+
+
+def remote_stamp(details: Mapping[str, Any]) -> Stamp | None:
+    known = {key.lower().replace("_", "").replace("-", ""): value for key, value in details.items()}
+    mark = next((known[key] for key in _MARKS if known.get(key)), None)
+    return None if mark is None else Stamp(f"{details['size']} {mark}")
 
 
 def is_url(location: str) -> bool:
@@ -81,6 +106,20 @@ def writing(location: str, *, durable: bool = True) -> Iterator[IO[bytes]]:
             os.fsync(file.fileno())
 
 
+def read_bytes(location: str) -> bytes:
+    with reading(location) as file:
+        return file.read()
+
+
+def link(source: str, target: str) -> None:
+    """Give a local file a second name, or where there are no hard links a copy."""
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
+
+
 def exists(location: str) -> bool:
     if not is_url(location):
         return os.path.exists(location)
@@ -118,6 +157,15 @@ def move(source: str, target: str) -> None:
     with remote(source) as (system, path), remote(target) as (_, new_path):
         system.cp_file(path, new_path)
         system.rm_file(path)
+
+
+def remove_file(location: str) -> None:
+    with suppress(FileNotFoundError):
+        if not is_url(location):
+            os.remove(location)
+            return
+        with remote(location) as (system, path):
+            system.rm_file(path)
 
 
 def remove_folder(location: str) -> None:

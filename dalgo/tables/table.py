@@ -15,6 +15,7 @@ from dalgo.tables.blocks import empty_block, to_table
 from dalgo.tables.node import Node
 from dalgo.tables.outputs.destination import Destination
 from dalgo.tables.outputs.publication import Publication
+from dalgo.tables.sources.files import File
 from dalgo.tables.sources.memory import MemorySource
 from dalgo.tables.sources.reading import open_source
 from dalgo.tables.sources.text_options import TextOptions
@@ -293,8 +294,9 @@ def read_source(
     options: TextOptions,
     scope: Scope,
     sampled: bool = False,
+    files: list[File] | None = None,
 ) -> Table:
-    node, files = open_source(path, format, types, options, scope, sampled)
+    node, files = open_source(path, format, types, options, scope, sampled, files)
     return Table(node, scope, frozenset([path, *(file.path for file in files)]))
 
 

@@ -129,8 +129,8 @@ def cut_off(file, committed):
     code = f"""
 import os, dalgo
 from dalgo.tables import delta
-commit = delta.replace_all
-delta.replace_all = lambda *arguments: ({committed} and commit(*arguments), os._exit(9))
+commit = delta.commit
+delta.commit = lambda *arguments: ({committed} and commit(*arguments), os._exit(9))
 dalgo.run({str(file)!r}, {{"v": 1}})
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 9

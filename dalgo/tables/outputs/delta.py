@@ -12,6 +12,7 @@ from dalgo.tables import delta, hive, storage
 from dalgo.tables.blocks import Block
 from dalgo.tables.node import Node
 from dalgo.tables.outputs import parquet
+from dalgo.tables.outputs.contents import Update
 from dalgo.tables.outputs.publication import DeltaCommit, Publication
 from dalgo.tables.sql.expression import require_distinguishable
 from dalgo.tables.steps.derive import AddColumns
@@ -39,26 +40,43 @@ def require_writable(schema: pa.Schema) -> None:
             )
 
 
-def write_table(node: Node, location: str, partition_by: Sequence[str], publication: Publication) -> int:
+def write_table(
+    node: Node, location: str, partition_by: Sequence[str], publication: Publication, update: Update
+) -> int:
     node = _AsStorable(node)
-    staging, run = publication.staging_for(f"{location}/commit"), os.urandom(6).hex()
+    staging = publication.staging_for(f"{location}/commit")
     parts = [part for part in parquet.write_parts(node, partition_by, staging) if part.rows]
-    staged, files = [], []
-    for folder, together in groupby(parts, key=lambda part: part.folder):
-        values = dict(hive.key_and_value(name) for name in folder.split("/") if name)
-        for key in (key for key, value in values.items() if value == ""):
-            raise DataError(
-                f"Delta would read the empty text in the partition column {key!r} as null; "
-                "derive another value"
-            )
-        for number, part in enumerate(together):
-            name = f"{folder}/part-{number:05}-{run}{parquet.PART_SUFFIX}".lstrip("/")
-            staged.append(part.path)
-            files.append(delta.NewFile(name, storage.size(part.path), part.rows, values))
+    files = [
+        delta.NewFile(name, storage.size(part.path), part.rows, _partition_values(part.folder))
+        for name, part in parquet.named_parts(parts, update, f"-{os.urandom(6).hex()}").items()
+    ]
+    kept, new = (
+        {name: update.before.parts[name] for name in update.kept},
+        {f.path: str(f.size) for f in files},
+    )
     publication.add(
-        DeltaCommit(staging, location, hive.encode_schema(node.schema), list(partition_by), staged, files)
+        DeltaCommit(
+            staging,
+            location,
+            hive.encode_schema(node.schema),
+            list(partition_by),
+            [part.path for part in parts],
+            files,
+            [name for name in update.before.parts if name not in kept] if kept else None,
+            update.before.version,
+            update.describe(kept | new, list(new)) if update.describe else None,
+        )
     )
     return sum(part.rows for part in parts)
+
+
+def _partition_values(folder: str) -> dict[str, str | None]:
+    values = dict(hive.key_and_value(name) for name in folder.split("/") if name)
+    for key in (key for key, value in values.items() if value == ""):
+        raise DataError(
+            f"Delta would read the empty text in the partition column {key!r} as null; derive another value"
+        )
+    return values
 
 
 def _cast(schema: pa.Schema, block: Block) -> list[pa.Array]:

@@ -12,12 +12,13 @@ from dalgo.tables import storage
 from dalgo.tables.delta import is_ours, is_table
 from dalgo.tables.node import Node
 from dalgo.tables.outputs import csv, delta, parquet
+from dalgo.tables.outputs.contents import MANIFEST, PART_SUFFIX, WHOLE, Contents, Update
 from dalgo.tables.outputs.publication import Publication
 from dalgo.tables.sources.files import is_pattern, would_match
 
 FORMATS = ("parquet", "csv", "delta")
 
-_LITTER = (".DS_Store", "Thumbs.db")
+_BESIDE_PARTS = (MANIFEST, ".DS_Store", "Thumbs.db")
 _UNWRITTEN = (".tsv", ".json", ".jsonl", ".gz", ".xlsx", ".zip")
 
 
@@ -61,12 +62,20 @@ class Destination:
         if self.format == "delta":
             delta.require_writable(schema)
 
-    def write(self, node: Node, publication: Publication) -> int:
+    def contents(self) -> Contents:
+        """Of a folder or a Delta table."""
+        read = Contents.of_delta_table if self.format == "delta" else Contents.of_folder
+        return read(storage.real(self.location))
+
+    def write(self, node: Node, publication: Publication, update: Update = WHOLE) -> int:
         """Stage the table, and give the number of its rows."""
+        target = storage.real(self.location)
         if self.format == "delta":
-            rows = delta.write_table(node, storage.real(self.location), self.partition_by, publication)
+            rows = delta.write_table(node, target, self.partition_by, publication, update)
         elif self.is_folder:
-            rows = parquet.write_folder(node, publication.stage(self.location), self.partition_by)
+            rows = parquet.write_folder(
+                node, publication.stage(self.location), self.partition_by, target, update
+            )
         else:
             rows = (csv if self.format == "csv" else parquet).write_file(
                 node, publication.stage(self.location)
@@ -89,7 +98,7 @@ class Destination:
                 raise UsageError(f"the output {self.location} {relation}")
         if not storage.is_url(target):
             self._require_right_kind(Path(target))
-        if self.is_folder and (foreign := self._foreign(target)):
+        if self.is_folder and self.format != "model" and (foreign := self._foreign(target)):
             raise UsageError(
                 f"the output {self.location} holds {foreign}, which dalgo did not write in this format; "
                 f"an output is replaced whole, so move that or choose another folder"
@@ -97,7 +106,7 @@ class Destination:
 
     def _relation(self, target: str, source: str) -> str | None:
         if is_pattern(source):
-            file = f"{target}/part-00000{parquet.PART_SUFFIX}" if self.is_folder else target
+            file = f"{target}/part-00000{PART_SUFFIX}" if self.is_folder else target
             return (
                 f"matches the input {source}, which would then read it" if would_match(source, file) else None
             )
@@ -128,9 +137,7 @@ class Destination:
                 return None if is_ours(target) else "a Delta table"
             return next((name for name in storage.children(target) if not name.startswith(".")), None)
         for folder, subfolders, files in os.walk(target):
-            foreign = [
-                name for name in files if not name.endswith(parquet.PART_SUFFIX) and name not in _LITTER
-            ]
+            foreign = [name for name in files if not name.endswith(PART_SUFFIX) and name not in _BESIDE_PARTS]
             foreign += [name for name in subfolders if "=" not in name or Path(folder, name).is_symlink()]
             if foreign:
                 return os.path.relpath(os.path.join(folder, foreign[0]), target)

@@ -4,6 +4,7 @@ A task that has many rows for one folder encodes them itself. The few rows that 
 go to a scratch file, unencoded, and a second pass gathers neighbouring scraps into files.
 """
 
+import json
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Sized
@@ -27,11 +28,10 @@ from dalgo.tables import storage
 from dalgo.tables.blocks import Block, batched, decoded, decoded_block, empty_block, only
 from dalgo.tables.hive import folder_name
 from dalgo.tables.node import Node, require_columns, require_distinct
+from dalgo.tables.outputs.contents import MANIFEST, PART_SUFFIX, Contents, Update, next_numbers
 from dalgo.tables.sources.footer import layout_metadata
 from dalgo.tables.types import type_name
 
-#: The ending by which dalgo knows the files of a folder as its own.
-PART_SUFFIX = ".dalgo.parquet"
 MOST_FOLDERS = 100_000
 
 # In decoded bytes.
@@ -77,12 +77,29 @@ def write_file(node: Node, location: str) -> int:
     return part.rows
 
 
-def write_folder(node: Node, location: str, partition_by: Sequence[str]) -> int:
+def write_folder(node: Node, location: str, partition_by: Sequence[str], old: str, update: Update) -> int:
+    """The parts that are kept come from the folder `old`."""
     parts = write_parts(node, partition_by, os.path.dirname(location))
-    for folder, together in groupby(parts, key=lambda part: part.folder):
-        for number, part in enumerate(together):
-            storage.move(part.path, os.path.join(location, folder, f"part-{number:05}{PART_SUFFIX}"))
+    for name in update.kept:
+        storage.link(f"{old}/{name}", f"{location}/{name}")
+    named = named_parts([part for part in parts if part.rows or not update.kept], update)
+    for name, part in named.items():
+        storage.move(part.path, f"{location}/{name}")
+    if update.describe:
+        filled = [name for name, part in named.items() if part.rows]
+        with storage.writing(f"{location}/{MANIFEST}") as file:
+            file.write(json.dumps(update.describe(Contents.of_folder(location).parts, filled)).encode())
     return sum(part.rows for part in parts)
+
+
+def named_parts(parts: Iterable[Part], update: Update, tag: str = "") -> dict[str, Part]:
+    """By their paths within the output, where they follow those that are kept."""
+    numbers = next_numbers(update.kept)
+    return {
+        os.path.join(folder, f"part-{number:05}{tag}{PART_SUFFIX}"): part
+        for folder, together in groupby(parts, key=lambda part: part.folder)
+        for number, part in enumerate(together, numbers[folder])
+    }
 
 
 def write_parts(

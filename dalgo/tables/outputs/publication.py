@@ -9,7 +9,7 @@ import os
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import TracebackType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -17,7 +17,7 @@ from dalgo.errors import DalgoError
 from dalgo.tables import delta, hive, storage
 from dalgo.tables.outputs.swapping import swap_in, undo_half_swap
 
-_JOURNAL_VERSION = 1
+_JOURNAL_VERSION = 2
 
 
 class Swap(NamedTuple):
@@ -48,8 +48,15 @@ class DeltaCommit(NamedTuple):
     partition_by: list[str]
     staged: list[str]
     files: list[delta.NewFile]
+    #: The files that leave the table; None for all.
+    removed: list[str] | None = None
+    #: The table's version, if the commit rests on what it held.
+    version: int | None = None
+    manifest: Any = None
 
     def ready(self) -> "DeltaCommit":
+        if self.version is not None and delta.snapshot(self.target).version != self.version:
+            raise DalgoError(f"another writer changed the Delta table {self.target} meanwhile; run again")
         for staged in self.staged[:1]:
             storage.size(staged)  # raises if it is gone
         with storage.writing(f"{self.staging}/ready"):
@@ -64,7 +71,8 @@ class DeltaCommit(NamedTuple):
             for staged, file in zip(self.staged, files, strict=True):
                 if storage.exists(staged) or not storage.exists(f"{self.target}/{file.path}"):
                     storage.move(staged, f"{self.target}/{file.path}")
-            delta.replace_all(self.target, hive.decode_schema(self.schema), self.partition_by, files)
+            schema = hive.decode_schema(self.schema)
+            delta.commit(self.target, schema, self.partition_by, files, self.removed, self.manifest)
 
 
 _CHANGES: dict[str, type[Swap | DeltaCommit]] = {"swap": Swap, "delta": DeltaCommit}

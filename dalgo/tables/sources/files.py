@@ -17,6 +17,8 @@ class File(NamedTuple):
     size: int
     #: The names of the folders between the source's root and the file, which may be `key=value`.
     folders: tuple[str, ...]
+    #: Changes whenever the file is written. None where its store cannot tell.
+    stamp: storage.Stamp | None = None
 
 
 def is_pattern(path: str) -> bool:
@@ -55,10 +57,10 @@ def find_files(path: str) -> list[File]:
     root = root_of(path)
     if root == path and not storage.exists(path):
         raise UsageError(f"there is no file or folder {path}", about=("path",))
-    sizes = _remote_sizes(path, root) if storage.is_url(path) else _local_sizes(path, root)
+    found = _remote_files(path, root) if storage.is_url(path) else _local_files(path, root)
     files = [
-        File(file, sizes[file], tuple(_below(root, file)[:-1]))
-        for file in sorted(sizes, key=natural_order)
+        File(file, found[file][0], tuple(_below(root, file)[:-1]), found[file][1])
+        for file in sorted(found, key=natural_order)
         if not any(map(_is_hidden, _below(root, file)))
     ]
     if not files:
@@ -79,19 +81,24 @@ def _below(folder: str, path: str) -> list[str]:
     return [name for name in path[len(folder) :].split("/") if name]
 
 
-def _local_sizes(path: str, root: str) -> dict[str, int]:
+def _local_files(path: str, root: str) -> dict[str, tuple[int, storage.Stamp | None]]:
     matches = [""] if root == path else glob.glob("/".join(_below(root, path)), root_dir=root, recursive=True)
-    return {str(file): file.stat().st_size for match in matches for file in _files_under(Path(root, match))}
+    found = ((file, file.stat()) for match in matches for file in _files_under(Path(root, match)))
+    return {str(file): (status.st_size, storage.local_stamp(status)) for file, status in found}
 
 
-def _remote_sizes(url: str, root: str) -> dict[str, int]:
+def _remote_files(url: str, root: str) -> dict[str, tuple[int, storage.Stamp | None]]:
     with storage.remote(root) as (system, base):
         if root == url and system.isfile(base):
-            return {url: system.size(base)}
-        listed = {
-            root + name[len(base) :]: found["size"] for name, found in system.find(base, detail=True).items()
-        }
-    return {file: size for file, size in listed.items() if not file.endswith("/") and would_match(url, file)}
+            listed = {url: system.info(base)}
+        else:
+            found = {root + name[len(base) :]: each for name, each in system.find(base, detail=True).items()}
+            listed = {
+                file: each
+                for file, each in found.items()
+                if not file.endswith("/") and would_match(url, file)
+            }
+    return {file: (each["size"], storage.remote_stamp(each)) for file, each in listed.items()}
 
 
 def _files_under(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:

@@ -33,6 +33,17 @@ _NOTES = (".md", ".txt", ".crc", ".yaml", ".yml", ".log", ".pdf", ".html")
 _NOT_TEXT = (".xls", ".xlsx", ".ods", ".zip", ".orc", ".avro", ".feather", ".arrow", ".dalgo")
 
 
+def source_files(path: str, format: str | None) -> tuple[str, list[File]]:
+    """The format, and the files that hold the data. A Delta table has none: its log names them."""
+    if format is not None and format not in FORMATS:
+        raise unknown_name("format", format, FORMATS)
+    if format == "delta" or (not is_pattern(path) and delta.is_table(path)):
+        if format not in (None, "delta"):  # its folder also holds the files of earlier versions
+            raise UsageError(f"{path} is a Delta table; leave `format` out", about=("format",))
+        return "delta", []
+    return _of_one_format(find_files(path), format, path)
+
+
 def open_source(
     path: str,
     format: str | None,
@@ -40,18 +51,15 @@ def open_source(
     options: TextOptions,
     scope: Scope,
     sampled: bool = False,
+    files: list[File] | None = None,
 ) -> tuple[Node, list[File]]:
-    """The node, and the files that it reads. With `sampled`, text files are read only at their start."""
-    if format is not None and format not in FORMATS:
-        raise unknown_name("format", format, FORMATS)
+    """The node, and the files that it reads. With `sampled`, text files are read only at their start.
+
+    `files`, with their `format`, are some of those that `source_files` gave.
+    """
     declared = {name: parse_type(text).arrow for name, text in types.items()}
-    files: list[File] = []
-    if format == "delta" or (not is_pattern(path) and delta.is_table(path)):
-        if format not in (None, "delta"):  # its folder also holds the files of earlier versions
-            raise UsageError(f"{path} is a Delta table; leave `format` out", about=("format",))
-        format = "delta"
-    else:
-        format, files = _of_one_format(find_files(path), format, path)
+    if files is None or format is None:
+        format, files = source_files(path, format)
     allowed = _OPTIONS.get(format, asdict(options))
     for name, value in asdict(options).items():
         if value is not None and name not in allowed:

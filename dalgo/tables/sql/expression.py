@@ -4,6 +4,7 @@ import re
 import zoneinfo
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -27,6 +28,8 @@ class Scope:
 
     params: Mapping[str, Any] = field(default_factory=dict)
     timezone: str = "UTC"
+    #: For parameters that are days of another time zone, that zone. Beside an instant, it is their midnight.
+    zones: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.timezone != "UTC":
@@ -61,8 +64,14 @@ class Expression:
         columns = {name: column for name in syntax.names_in(tree) if (column := resolve(schema, name))}
         params = scope.values_for(tree)
         _refuse_text_against_number(tree, {name: schema.field(c).type for name, c in columns.items()}, params)
+        sql = text
+        if scope.zones.keys() & params.keys():
+            instants = {
+                name for name, column in columns.items() if getattr(schema.field(column).type, "tz", None)
+            }
+            sql = syntax.render(syntax.rewrite(tree, partial(_at_midnight, instants, scope.zones)))
         # On its own line, the bracket survives a trailing comment.
-        return Expression(text, f"({text}\n)", tuple(dict.fromkeys(columns.values())), params, scope.timezone)
+        return Expression(text, f"({sql}\n)", tuple(dict.fromkeys(columns.values())), params, scope.timezone)
 
     @property
     def is_volatile(self) -> bool:
@@ -138,6 +147,20 @@ def require_distinguishable(columns: Sequence[str]) -> None:
     for name in columns:
         if (other := seen.setdefault(name.lower(), name)) != name:
             raise UsageError(f"SQL cannot tell the columns {other!r} and {name!r} apart; rename one first")
+
+
+def _at_midnight(instants: set[str], zones: Mapping[str, str], node: syntax.Tree) -> syntax.Tree | None:
+    """DuckDB would compare an instant with the day's midnight in the pipeline's own zone."""
+    sides = {key: node[key] for key in ("left", "right", "input", "lower", "upper") if key in node}
+    if node["class"] not in ("COMPARISON", "BETWEEN") or instants.isdisjoint(
+        map(syntax.bare_column, sides.values())
+    ):
+        return None
+    for key, side in sides.items():
+        zone = next((zones[name] for name in syntax.parameters_in(side) if name in zones), None)
+        if zone and not syntax.names_in(side) and side.get("function_name") != "timezone":
+            node = node | {key: syntax.parse(f"timezone('{zone}', ({syntax.render(side)})::TIMESTAMP)")}
+    return node
 
 
 def _refuse_text_against_number(

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from dalgo.errors import UsageError
@@ -11,10 +11,22 @@ from dalgo.tables.sql.database import scalar
 Tree = dict[str, Any]
 
 _CLAUSES = ("where_clause", "group_expressions", "having", "qualify", "modifiers", "sample")
-_VOLATILE = frozenset(
-    {"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "now", "today", "transaction_timestamp"}
-    | {"current_date", "current_time", "current_timestamp", "get_current_time", "get_current_timestamp"}
-    | {"localtime", "localtimestamp", "current_localtime", "current_localtimestamp"}
+#: These need no brackets, and so parse as columns.
+_CLOCK_WORDS = frozenset({"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"})
+_VOLATILE = (
+    _CLOCK_WORDS
+    | {
+        "random",
+        "uuid",
+        "uuidv4",
+        "uuidv7",
+        "gen_random_uuid",
+        "now",
+        "today",
+        "transaction_timestamp",
+        "ago",
+    }
+    | {"get_current_time", "get_current_timestamp", "current_localtime", "current_localtimestamp"}
 )
 
 
@@ -92,8 +104,26 @@ def bare_column(tree: Tree) -> str | None:
 def is_volatile(tree: Tree) -> bool:
     """Whether the same row may give another value next time."""
     return any(
-        (node.get("function_name") or bare_column(node) or "").lower() in _VOLATILE for node in walk(tree)
+        (name := node.get("function_name", "").lower()) in _VOLATILE
+        or (name == "age" and len(node["arguments"]) == 1)
+        or (bare_column(node) or "").lower() in _CLOCK_WORDS
+        for node in walk(tree)
     )
+
+
+def has_aggregate(tree: Tree) -> bool:
+    return any(node.get("function_name", "").lower() in _aggregates() for node in walk(tree))
+
+
+@cache
+def _aggregates() -> frozenset[str]:
+    """Macros are among them if they are defined by way of one, as `geomean` is."""
+    names = scalar(
+        "WITH plain AS (SELECT DISTINCT function_name FROM duckdb_functions() WHERE function_type = 'aggregate') "
+        "SELECT list(DISTINCT f.function_name) FROM duckdb_functions() f, plain "
+        "WHERE f.function_name = plain.function_name OR contains(f.macro_definition, plain.function_name || '(')"
+    )
+    return frozenset(names)
 
 
 @lru_cache(maxsize=1024)

@@ -1,6 +1,8 @@
 """`python`: a user's function of each batch of rows, with its result's columns declared."""
 
 import importlib
+import inspect
+import os
 import pickle
 import sys
 import threading
@@ -72,6 +74,8 @@ class Imported:
             importlib.invalidate_caches()
             try:
                 self._pickled = _pickled(module, attribute, lambda: _loaded_from(folder, before))
+                #: The source files that it may run, but for those of installed libraries.
+                self.files = _source_files([module, *_loaded_from(folder, before)], folder)
             finally:
                 sys.dont_write_bytecode = writes_bytecode
                 sys.path.remove(str(folder))
@@ -98,6 +102,25 @@ def _loaded_from(folder: Path, before: set[str]) -> list[str]:
             for place in _places(sys.modules[name])
         )
     ]
+
+
+def _source_files(modules: list[str], folder: Path) -> list[str]:
+    """Of those modules and of all that they name. A package from elsewhere counts whole."""
+    files, seen = set(), {"dalgo", "__main__"}
+    for name in modules:
+        module = sys.modules.get(name)
+        if name in seen or not (places := [place for place in _places(module) if not _is_library(place)]):
+            continue
+        seen.add(name)
+        files.update(filter(os.path.isfile, places))
+        for package in getattr(sys.modules.get(name.partition(".")[0]), "__path__", ()):
+            files.update(() if Path(package).parent == folder else map(str, Path(package).rglob("*.py")))
+        named = (
+            each.__name__ if inspect.ismodule(each) else getattr(each, "__module__", None)
+            for each in vars(module).values()
+        )
+        modules += [each for each in named if isinstance(each, str) and not each.startswith("dalgo.")]
+    return sorted(files)
 
 
 def _places(module: Any) -> list[str]:
