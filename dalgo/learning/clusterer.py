@@ -16,6 +16,7 @@ from dalgo.learning.estimator import Output
 from dalgo.learning.geometric import Geometric, effective_rows
 from dalgo.learning.inputs import Input
 from dalgo.learning.report import Metrics, Quality
+from dalgo.learning.scatter import Scatter
 from dalgo.numerics.arrays import Array, Floats, Integers
 from dalgo.numerics.distances import Assignment, sums_about
 from dalgo.numerics.matrix import Matrix
@@ -40,6 +41,7 @@ class _Counted:
     cluster_sizes_: Floats
     #: Of the training rows, if the fit's last pass gave them.
     _training_metrics: Metrics | None = None
+    _scatter: Scatter | None = None
 
 
 class Clusterer(Geometric, _Counted):
@@ -111,6 +113,7 @@ class Clusterer(Geometric, _Counted):
     def _record(self, data: Dataset, census: Census) -> tuple[str, ...]:
         """Keep the training rows' sizes and metrics, before any renumbering. Gives notes for the report."""
         options, self.cluster_sizes_ = data.options, census.weights
+        self._scatter = Scatter([rows.matrix for rows in census.sample])
         is_measured_elsewhere = options.holdout or options.cv or options.tune
         self._training_metrics = None if is_measured_elsewhere else self._metrics(data, census)
         empty = len(census.weights) - int(np.count_nonzero(census.weights))
@@ -179,6 +182,14 @@ class Clusterer(Geometric, _Counted):
         """`sizes`, or else the anchors."""
         clusters = np.arange(len(self.cluster_sizes_), dtype=np.int32)
         return [clusters, *([self.cluster_sizes_] if name == "sizes" else self._anchors.T)]
+
+    def sketches(self) -> dict[str, pa.Table]:
+        if not self._scatter:
+            return {}
+        model = self._as_fitted()
+        return {
+            "sample": self._scatter.table(model._assign, self.terms_, self._scale, self._generator("plane"))
+        }
 
     def __sklearn_tags__(self) -> Any:
         return replace(super().__sklearn_tags__(), estimator_type="clusterer")

@@ -199,6 +199,11 @@ class Model(Parameterised, _Learned):
             return table(pa.table([list(metrics), list(metrics.values())], schema=schema))
         return self._as_fitted(with_rows=True)._table(name)
 
+    def sketches(self) -> dict[str, pa.Table]:
+        """Small tables that the last fit left for drawing. They are not saved, so a loaded model has none."""
+        inner = vars(self).get("estimator_")
+        return inner.sketches() if isinstance(inner, Model) and inner.is_fitted else {}
+
     def scorer(self, method: Method, schema: pa.Schema) -> Scorer:
         """How a table applies the model. An outline gives nulls of the right types."""
         scorer = self._as_fitted()._scorer(method, schema)

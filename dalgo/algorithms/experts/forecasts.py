@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from dalgo.algorithms.experts.numbers import numbers_of, require_complete
+from dalgo.algorithms.experts.trail import Mark, pieces
 from dalgo.errors import DataError
 from dalgo.numerics import experts
 from dalgo.numerics.arrays import Floats
@@ -30,6 +31,9 @@ class State(NamedTuple):
     #: For the rules that are played in turn; see `experts.play`.
     standing: Floats | None = None
     gap: float = 0.0
+
+    def mark(self) -> Mark:
+        return self.rounds, float(self.losses.min()), self.loss, self.gap
 
 
 class _Rounds(NamedTuple):
@@ -71,9 +75,19 @@ class Referee:
     def totals(self, block: Block) -> State:
         return self.judged(block).totals
 
-    def own_losses(self, placed: tuple[State, Judged]) -> tuple[float, float]:
-        played = self._played(placed[0], placed[1].rounds)
-        return float(played.losses.sum()), float(played.expected_losses.sum())
+    def own_losses(self, start: int, placed: tuple[State, Judged]) -> tuple[float, float, list[Mark]]:
+        """In a fit that began after `start` rounds. Each mark has only the loss since the one before."""
+        before, (rounds, totals) = placed[0], (placed[1].rounds, placed[1].totals)
+        played, marks, losses = self._played(before, rounds), list[Mark](), before.losses
+        cuts = pieces(before.rounds - start, totals.rounds, 1)
+        for piece in cuts:
+            part = totals
+            if len(cuts) > 1:
+                forecasts = np.ascontiguousarray(rounds.forecasts[:, piece])
+                part = self._totals(_Rounds(forecasts, rounds.outcomes[piece], None))
+            losses = losses + part.losses
+            marks.append(State(before.rounds + piece.stop, losses, float(played.losses[piece].sum())).mark())
+        return float(played.losses.sum()), float(played.expected_losses.sum()), marks
 
     def step(self, before: State, block: Block) -> tuple[State, Callable[[], Sequence[Any]]]:
         rounds, before = self._read(block), State(*before)  # a saved state is a plain tuple

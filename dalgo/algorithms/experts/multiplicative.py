@@ -30,6 +30,7 @@ from pydantic import Field
 from dalgo.algorithms.experts.forecasts import Referee, State
 from dalgo.algorithms.experts.numbers import require_numbers
 from dalgo.algorithms.experts.online import OnlineModel, Step, play_in_turn
+from dalgo.algorithms.experts.trail import thinned
 from dalgo.engine import sizing
 from dalgo.errors import UsageError
 from dalgo.learning.estimator import nulls
@@ -224,10 +225,14 @@ class MultiplicativeWeights(OnlineModel):
         referee = self._referee(rounds.schema, options.target)
         if is_scan:
             blocks = rounds.node.read(rounds.columns).map(referee.judged)
-            own, after = blocks.reduce_scanned(attrgetter("totals"), before, referee.own_losses, "rounds")
+            own_losses = partial(referee.own_losses, before.rounds)
+            own, after = blocks.reduce_scanned(attrgetter("totals"), before, own_losses, "rounds")
+            marks = np.array([before.mark(), *own[2]])
+            marks[:, 2] = marks[:, 2].cumsum()
+            self._trail = thinned(list(map(tuple, marks.tolist())))
             after = after._replace(loss=before.loss + own[0], expected_loss=before.expected_loss + own[1])
         else:
-            after = play_in_turn(rounds, referee.step, before)[-1]
+            after, self._trail = play_in_turn(rounds, referee.step, before, State.mark)
         self.state_ = after
         self.weights_: Floats = self._next_weights(after, referee.rule.rate)
         return self._outcome(after), referee.step, referee.totals if is_scan else None
@@ -300,6 +305,16 @@ class MultiplicativeWeights(OnlineModel):
 
     def _table_columns(self, name: str) -> Sequence[Any]:
         return [self.features_, self.weights_, State(*self.state_).losses]
+
+    def sketches(self) -> dict[str, pa.Table]:
+        """Each bound holds for the rounds up to its own."""
+        if not self._trail:
+            return {}
+        model, rows = self._as_fitted(), []
+        for rounds, best, loss, gap in self._trail:
+            metrics = model._outcome(State(int(rounds), np.array([best]), loss, gap=gap)).metrics
+            rows.append({"round": rounds} | {name: metrics[name] for name in ("regret", "regret_bound")})
+        return {"regret": pa.Table.from_pylist(rows)}
 
     def _scorer(self, method: Method, schema: pa.Schema) -> Scorer | None:
         if method != "predict":

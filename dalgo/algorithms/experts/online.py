@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dalgo.algorithms.experts.numbers import chosen_features, require_complete
+from dalgo.algorithms.experts.trail import Mark, pieces, thinned
 from dalgo.engine.partitions import Partitions, logged_passes
 from dalgo.errors import DataError, UsageError, listing
 from dalgo.learning.checks import MetricChecks
@@ -37,6 +38,8 @@ class _Played:
     #: Of the table of rounds, unless the model has none.
     _rounds_schema: pa.Schema | None = None
     _per_row: Table
+    #: Along the rounds of the last fit.
+    _trail: Sequence[Mark] = ()
 
 
 class OnlineModel(Incremental, _Played):
@@ -54,7 +57,7 @@ class OnlineModel(Incremental, _Played):
         raise NotImplementedError
 
     def _play(self, rounds: Table, options: FitOptions) -> tuple[Outcome, Step, Callable[..., Any] | None]:
-        """Bring the state up to date.
+        """Bring the state up to date, and leave a `_trail`.
 
         To replay the rounds, it gives its step, and if states are prefix sums what one block adds.
         """
@@ -92,7 +95,7 @@ class OnlineModel(Incremental, _Played):
         if not model.is_fitted:
             raise DataError("there are no rounds to learn from")
         model._report = replace(model.report_, training_rows=rows, notes=list(notes))
-        model._rounds_schema = None  # the batches are gone
+        model._rounds_schema, model._trail = None, ()  # the batches are gone
         vars(model).pop("_per_row", None)
         return self._become(model, conditions)
 
@@ -174,9 +177,22 @@ class OnlineModel(Incremental, _Played):
         return self._per_row if name == self.rounds_table else super()._table(name)
 
 
-def play_in_turn(rounds: Table, step: Step, state: Any) -> list[Any]:
-    """The state before each partition, and then the last."""
-    return rounds.node.read(rounds.columns).fold(_next_state, state, step, label="rounds")
+def play_in_turn(
+    rounds: Table, step: Step, state: Any, mark: Callable[[Any], Mark]
+) -> tuple[Any, list[Mark]]:
+    """The last state, and the trail that leads to it."""
+    blocks = rounds.node.read(rounds.columns)
+    return blocks.fold(_marked_state, (state, [mark(state)]), step, mark, label="rounds")[-1]
+
+
+def _marked_state(
+    before: tuple[Any, list[Mark]], block: Block, step: Step, mark: Callable[[Any], Mark]
+) -> tuple[Any, list[Mark]]:
+    state, trail = before[0], before[1].copy()
+    for piece in pieces(state[0] - int(trail[0][0]), len(block), block.num_columns):
+        state = _next_state(state, block[piece], step)
+        trail.append(mark(state))
+    return state, thinned(trail)
 
 
 def _next_state(state: Any, block: Block, step: Step) -> Any:
@@ -188,7 +204,8 @@ def _replay(
 ) -> Partitions[Block]:
     blocks = rounds.node.read(rounds.columns)
     if summary is None:
-        return blocks.map_streams(_replayed_in_turn, play_in_turn(rounds, step, start), step, schema)
+        states = blocks.fold(_next_state, start, step, label="rounds")
+        return blocks.map_streams(_replayed_in_turn, states, step, schema)
     return blocks.scan(summary, start)[0].map(_replayed_alone, step, schema)
 
 

@@ -21,6 +21,7 @@ from pydantic import Field
 
 from dalgo.algorithms.experts.numbers import numbers_of, require_numbers
 from dalgo.algorithms.experts.online import OnlineModel, Step, play_in_turn
+from dalgo.algorithms.experts.trail import Mark
 from dalgo.errors import DataError
 from dalgo.learning.options import FitOptions
 from dalgo.learning.report import Outcome
@@ -90,14 +91,15 @@ class OnlinePortfolio(OnlineModel):
     def _play(self, rounds: Table, options: FitOptions) -> tuple[Outcome, Step, Callable[..., Any] | None]:
         rate, count = float(self.learning_rate), len(self.features_)
         step = partial(_step, self.features_, rate, self.trading_cost)
-        state = self.state_ = play_in_turn(rounds, step, _State(*self.state_))[-1]
+        state, self._trail = play_in_turn(rounds, step, _State(*self.state_), _mark)
+        self.state_, (*_, market, best_stock) = state, _mark(state)
         self.weights_: Floats = _exp(state.log_weights - np.logaddexp.reduce(state.log_weights))
         bound = math.log(count) / rate + rate * state.squared_spreads / 8 if rate else math.inf
         metrics = {
             "rounds": state.periods,
             "wealth": _exp(state.log_wealth),
-            "market_wealth": _exp(np.logaddexp.reduce(state.log_prices) - math.log(count)),
-            "best_stock_wealth": _exp(state.log_prices.max()),
+            "market_wealth": _exp(market),
+            "best_stock_wealth": _exp(best_stock),
             "log_wealth": state.log_wealth,
             "turnover": state.turnover / max(state.periods, 1),
             "regret_bound": bound,
@@ -120,6 +122,16 @@ class OnlinePortfolio(OnlineModel):
 
     def _table_columns(self, name: str) -> Sequence[Any]:
         return [self.features_, self.weights_, _exp(_State(*self.state_).log_prices)]
+
+    def sketches(self) -> dict[str, pa.Table]:
+        names = ["round", "portfolio", "market", "best_stock"]
+        return {"log_wealth": pa.table(list(np.array(self._trail).T), names=names)} if self._trail else {}
+
+
+def _mark(state: _State) -> Mark:
+    """With the log wealth of the portfolio, the market and the best stock."""
+    market = np.logaddexp.reduce(state.log_prices) - math.log(len(state.log_prices))
+    return state.periods, state.log_wealth, float(market), float(state.log_prices.max())
 
 
 def _exp(logarithm: Any) -> Any:
