@@ -1,0 +1,55 @@
+"""One run as a single HTML page that needs no script and no network."""
+
+import os
+import uuid
+from pathlib import Path
+
+from dalgo.errors import UsageError
+from dalgo.pipeline import history
+from dalgo.pipeline.state import State
+
+_RUNS_SHOWN = 30
+
+#: How every report begins, by which an earlier one is known.
+_OPENING = '<!doctype html>\n<html lang="en" data-generator="dalgo report">'
+
+
+def write_report(state: State, path: Path, run: int | None = None) -> int | None:
+    """Of the run with that number, or else the latest. Gives the number."""
+    runs = _runs_until(state, run)
+    target = Path(os.path.realpath(path))
+    _require_replaceable(target)
+
+    from dalgo.pipeline.report.page import render  # slow to import, so mistakes are found first
+
+    page = f"{_OPENING}\n{render(state, runs)}\n"
+    target.parent.mkdir(parents=True, exist_ok=True)
+    staged = target.with_name(f".dalgo-report-{uuid.uuid4().hex}")
+    try:
+        staged.write_bytes(page.encode())
+        _require_replaceable(target)
+        staged.replace(target)
+    finally:
+        staged.unlink(missing_ok=True)
+    return runs[0].result.number
+
+
+def _runs_until(state: State, number: int | None) -> list[history.Run]:
+    latest = history.runs(state, 1)
+    if not latest:
+        raise UsageError(f"{state.name} has no run to report in {state.folder}; `dalgo run` makes one")
+    last = latest[0].result.number or 0
+    runs = history.runs(state, _RUNS_SHOWN, number) if 0 < (number or last) <= last else []
+    if number is not None and (not runs or runs[0].result.number != number):
+        raise UsageError(f"the history of {state.name} has no run {number}; the latest is {last}")
+    return runs
+
+
+def _require_replaceable(path: Path) -> None:
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(len(_OPENING)) == _OPENING.encode():
+                return
+    if path.exists():
+        what = "a folder" if path.is_dir() else "not a dalgo report"
+        raise UsageError(f"{path} is {what}, so it is left as it is; name another file with --output")
