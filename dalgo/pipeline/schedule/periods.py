@@ -61,22 +61,29 @@ class Periods:
     def latest(self, now: datetime) -> Interval:
         """What the run due at the last tick up to `now` covers, lookback included."""
         end = self.last_due(now)
-        return self.with_lookback(Interval(self.before(end), end))
+        return Interval(self.reach(end), end)
 
     def between(self, start: date, end: date) -> Iterator[Interval]:
         """The single periods that tile [start, end), the first and the last cut at the bounds."""
         start, end = self.as_bound(start), self.as_bound(end)
         while self.instant(start) < self.instant(end):
             stop = min(end, self.after(start), key=self.instant)
-            alike = isinstance(start, datetime) == isinstance(stop, datetime)
-            yield Interval(start, stop) if alike else Interval(self.instant(start), self.instant(stop))
+            if self.instant(start) < self.instant(stop):  # a zone that crosses the date line skips a day
+                yield self.interval(start, stop)
             start = stop
 
-    def with_lookback(self, period: Interval) -> Interval:
-        start = period.start
-        for _ in range(self.lookback):
-            start = self.before(start)
-        return Interval(start, period.end)
+    def interval(self, start: date, end: date) -> Interval:
+        """Of two dates if both are dates, and otherwise of two datetimes."""
+        start, end = self.as_bound(start), self.as_bound(end)
+        if isinstance(start, datetime) or isinstance(end, datetime):
+            return Interval(self.instant(start), self.instant(end))
+        return Interval(start, end)
+
+    def reach(self, end: date) -> date:
+        """The start of the period with that end, moved back by the lookback."""
+        for _ in range(1 + self.lookback):
+            end = self.before(end)
+        return end
 
     def last_due(self, now: datetime) -> date:
         """The end of the last period that is due by `now`."""
@@ -95,10 +102,11 @@ class Periods:
 
     def before(self, bound: date) -> date:
         """The last bound of a period that is earlier than `bound`."""
-        earlier = self.instant(bound) - timedelta.resolution if isinstance(bound, datetime) else None
+        earlier = self.instant(bound) - timedelta.resolution
         if not self.by_date:
-            return self._tick(earlier or self.instant(bound) - timedelta.resolution, later=False)[0]
-        return next(self._days(self._day_of(earlier or bound - _DAY), later=False))
+            return self._tick(earlier, later=False)[0]
+        day = self._day_of(earlier) if isinstance(bound, datetime) else bound - _DAY
+        return next(self._days(day, later=False))
 
     def instant(self, bound: date) -> datetime:
         """In UTC. A date stands for the start of that day in the schedule's zone."""
@@ -173,6 +181,17 @@ def zone_named(name: str) -> zoneinfo.ZoneInfo:
         return zoneinfo.ZoneInfo(name)
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
         raise unknown_name("time zone", name, sorted(zoneinfo.available_timezones())) from None
+
+
+def read_bound(text: str) -> date:
+    """A date or a datetime, from ISO text. Raises ValueError."""
+    try:
+        bound = date.fromisoformat(text)
+    except ValueError:
+        bound = datetime.fromisoformat(text)
+    if not 1900 <= bound.year <= 9000:  # so that no step of a calendar overflows
+        raise ValueError(text)
+    return bound
 
 
 def instant_in(zone: zoneinfo.ZoneInfo, moment: date) -> datetime:

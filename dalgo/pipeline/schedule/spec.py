@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from dalgo.errors import UsageError
 from dalgo.learning.validation import Settings
-from dalgo.pipeline.schedule.periods import Periods, zone_named
+from dalgo.pipeline.schedule.periods import Periods, read_bound, zone_named
 
 _UNITS = {
     name: seconds
@@ -53,7 +53,8 @@ class ScheduleSpec(Settings):
         Literal["all", "latest"], Field(description="Which of the periods that were missed are run.")
     ] = "all"
     since: Annotated[
-        date | None, Field(description="Where a new schedule begins. By default, at the latest period.")
+        datetime | date | None,
+        Field(description="Nothing earlier is run. Without it, a new schedule begins at the latest period."),
     ] = None
     retries: Annotated[int, Field(ge=0, description="Further attempts after a run fails.")] = 2
     retry_delay: Annotated[
@@ -63,9 +64,6 @@ class ScheduleSpec(Settings):
     on_failure: Annotated[
         str | None, Field(description="A shell command to run when a period's last attempt has failed.")
     ] = None
-
-    def periods(self, pipeline_timezone: str) -> Periods:
-        return Periods(self.cron, self.timezone or pipeline_timezone, self.lookback)
 
     @field_validator("cron")
     @classmethod
@@ -84,9 +82,8 @@ class ScheduleSpec(Settings):
     @classmethod
     def _is_a_date(cls, value: Any) -> Any:
         try:
-            day = date.fromisoformat(value) if isinstance(value, str) else value
+            return None if value is None else read_bound(str(value))
         except ValueError:
-            day = value
-        if day is not None and (not isinstance(day, date) or isinstance(day, datetime) or day.year < 1900):
-            raise UsageError(f"expected a date such as 2027-01-31 for `since`, found {str(value)!r}")
-        return day
+            raise UsageError(
+                f"expected a date such as 2027-01-31 for `since`, found {str(value)!r}"
+            ) from None
