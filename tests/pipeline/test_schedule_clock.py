@@ -112,7 +112,9 @@ def test_each_period_runs_once_as_the_clocks_change(host, cron, start, end, time
 )  # fmt: skip
 def test_a_first_start_and_then_downtime(host, settings, covered, skipped):
     host.write(f"{DAILY}, {settings}")
-    assert [host.serve(day) for day in ("01-10T12:00", "01-11T02:59", "01-13T03:00", "01-13T04:00")] == [0] * 4
+    assert [host.serve(day) for day in ("01-10T12:00", "01-11T02:59", "01-13T03:00", "01-13T04:00")] == [
+        0
+    ] * 4
     assert host.covered == covered
     assert host.said(skipped) if skipped else not host.said("skipped")
 
@@ -144,7 +146,11 @@ def test_retries_back_off_and_a_failed_period_holds_the_later_ones_until_the_nex
     assert host.times == [*first_day, "01-11T03:00", "01-11T03:10", "01-11T03:10"]
     assert host.covered == ["01-09..01-10"] * 7 + ["01-10..01-11"]
     (alert,) = host.alerts
-    assert (alert["DALGO_START"], alert["DALGO_ATTEMPTS"], alert["DALGO_ERROR"]) == ("2027-01-09", "5", FAULT.error)
+    assert (alert["DALGO_START"], alert["DALGO_ATTEMPTS"], alert["DALGO_ERROR"]) == (
+        "2027-01-09",
+        "5",
+        FAULT.error,
+    )
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,7 @@ def ticks(change, minute, hour, weekday):
 
 
 @pytest.mark.parametrize("change", CHANGES, ids=" ".join)
-@settings(max_examples=20, derandomize=True, deadline=None, database=None)
+@settings(max_examples=20)
 @given(st.tuples(*(st.sampled_from(list(each)) for each in (MINUTES, HOURS, WEEKDAYS))), st.integers(0, 1))
 def test_periods_are_those_of_a_watched_clock(change, fields, lookback):
     periods = Periods("{} {} * * {}".format(*fields), change[0], lookback)
@@ -80,13 +80,13 @@ def test_periods_are_those_of_a_watched_clock(change, fields, lookback):
             last = bisect_right(moments, now) - 1
             assert periods.latest(now) == (bounds[last - 1 - lookback], bounds[last])
     assert [periods.due(bound) for bound in bounds] == list(moments)
-    skipped_day = date(2011, 12, 30)
+    skipped_day = (date(2011, 12, 30), date(2011, 12, 31))
     assert list(periods.between(bounds[0], bounds[-1])) == [
-        pair for pair in pairwise(bounds) if pair[0] != skipped_day
+        pair for pair in pairwise(bounds) if pair != skipped_day
     ]
 
 
-@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@settings(max_examples=100)
 @given(
     st.sampled_from(CHANGES),
     st.sampled_from(["@daily", "30 2 * * *", "0 3 * * MON", "0 */6 * * *", "30 1,2 * * *"]),

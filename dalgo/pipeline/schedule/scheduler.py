@@ -74,8 +74,8 @@ class Scheduler:
             self._idle(agenda, cursor, now, once)
             return 0
         if not self._attempts.allow(agenda, now, host.monotonic()):
-            retry_at = self._attempts.retry_at
-            host.sleep(POLL_SECONDS if retry_at is None else min(retry_at - host.monotonic(), POLL_SECONDS))
+            retry_at, to_tick = self._attempts.retry_at, (agenda.next_due(cursor, now) - now).total_seconds()
+            host.sleep(min(to_tick if retry_at is None else retry_at - host.monotonic(), POLL_SECONDS))
             return None
         try:
             with self._state.locked():
@@ -97,9 +97,7 @@ class Scheduler:
             host.log(f"done {job.covers} in {host.monotonic() - started:.1f} s")
             if job.skipped:
                 start, end = (bound.isoformat() for bound in job.skipped)
-                host.log(
-                    f"skipped {job.skipped}; `dalgo backfill` runs it, with --from {start} --to {end}"
-                )
+                host.log(f"skipped {job.skipped}; `dalgo backfill` runs it, with --from {start} --to {end}")
         elif host.stopped_by:
             host.log(f"{job.covers} was cut short, and is still to run")
         elif outcome.was_busy:
