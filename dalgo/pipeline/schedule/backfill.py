@@ -5,7 +5,8 @@ from collections.abc import Callable
 from datetime import date, datetime
 
 from dalgo.errors import UsageError, counted
-from dalgo.pipeline.definitions import Pipeline
+from dalgo.pipeline.definitions import BOUNDS, Pipeline
+from dalgo.pipeline.parameters import mentioned
 from dalgo.pipeline.results import RunResult
 from dalgo.pipeline.schedule.periods import Interval, read_bound
 from dalgo.pipeline.state import Busy
@@ -28,6 +29,18 @@ def periods_to_fill(pipeline: Pipeline, start: str, end: str, now: datetime) -> 
             f"--to {end} is in the future: it is now {local:%Y-%m-%d %H:%M} in {periods.timezone}"
         )
     return list(periods.between(first, last))
+
+
+def overwritten(pipeline: Pipeline) -> list[str]:
+    """The tables that differ from period to period, and that each period would replace whole."""
+    return [
+        name
+        for name, output in pipeline.outputs.items()
+        if not mentioned(output.written, BOUNDS)
+        and output.spec.replace_where is None
+        and pipeline.nodes[node := pipeline.node_of(name)].kind != "model"
+        and any(mentioned(pipeline.nodes[each].written, BOUNDS) for each in pipeline.lineage(node))
+    ]
 
 
 def fill(periods: list[Interval], run: Callable[[Interval], RunResult], log: Callable[[str], None]) -> None:
@@ -63,5 +76,5 @@ def _bound(option: str, text: str) -> date:
         return read_bound(text)
     except ValueError:
         raise UsageError(
-            f"expected a date such as 2013-01-31, or a time such as 2013-01-31T14:00, for {option}; found {text!r}"
+            f"expected a date or a time for {option}, such as 2013-01-31 or 2013-01-31T14:00; found {text!r}"
         ) from None

@@ -23,7 +23,10 @@ _LONGEST_ERROR = 4000
 def read_pipeline(file: Path, params: Mapping[str, Any]) -> Pipeline:
     for name in params.keys() & set(Interval._fields):
         raise UsageError(f"`{name}` comes from each period, so it cannot be set here")
-    return Pipeline(file, params)
+    pipeline = Pipeline(file, params)
+    if pipeline.interval is None and (pipeline.schedule or pipeline.uses_interval):
+        raise UsageError(f"each period sets `start` and `end`, so in {file} their defaults must be dates")
+    return pipeline
 
 
 class Scheduler:

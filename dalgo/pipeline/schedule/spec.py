@@ -65,6 +65,9 @@ class ScheduleSpec(Settings):
         str | None, Field(description="A shell command to run when a period's last attempt has failed.")
     ] = None
 
+    def periods(self, pipeline_timezone: str) -> Periods:
+        return Periods(self.cron, self.timezone or pipeline_timezone, self.lookback)
+
     @field_validator("cron")
     @classmethod
     def _fires(cls, cron: str) -> str:
