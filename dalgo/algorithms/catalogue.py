@@ -20,7 +20,7 @@ def find_algorithm(name: str) -> type[Model]:
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """The model that `save` wrote, or that a pipeline published. Of a folder of versions, that in production."""
+    """The model that `save` wrote, or that a pipeline published. Of several versions, production's."""
 
     def restored(saved: saving.Saved) -> Model:
         if saved.report.algorithm not in ALGORITHMS:

@@ -6,10 +6,9 @@ from typing import Annotated
 
 import typer
 
-from dalgo.cli import records
+from dalgo.cli import records, reporting
 from dalgo.cli.options import AsJson, File, RunOptions, Settings, parameters, with_run_options
 from dalgo.cli.process import exit_on_error, leave, stop_on_signals
-from dalgo.errors import UsageError
 
 app = typer.Typer(
     help="Data pipelines on Dask: Parquet in, checked tables and fitted models out.\n\n"
@@ -162,6 +161,7 @@ def schema() -> None:
 
 
 app.command()(records.history)
+app.command()(reporting.report)
 app.command()(records.rollback)
 
 

@@ -7,7 +7,6 @@ import typer
 
 from dalgo.cli.options import AsJson, File, Settings, StateDir, parameters
 from dalgo.cli.process import exit_on_error
-from dalgo.errors import UsageError
 
 
 def history(

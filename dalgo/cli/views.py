@@ -1,19 +1,14 @@
 """What the commands print: a plan, and a table's first rows."""
 
-import os
-from pathlib import Path
-
 import pyarrow as pa
 from rich.cells import cell_len
 
 from dalgo.cli.summary import near
 from dalgo.cli.terminal import console, plain, print_grid, print_section, say
-from dalgo.errors import counted, without_secrets
-from dalgo.learning.report import format_metric
+from dalgo.errors import without_secrets
 from dalgo.pipeline.definitions import NodeDefinition
 from dalgo.pipeline.inspection import Checked
 from dalgo.pipeline.plan import Plan
-from dalgo.pipeline.results import RunResult
 from dalgo.pipeline.spec import SourceSpec, TableSpec
 from dalgo.tables.types import is_number, type_name
 

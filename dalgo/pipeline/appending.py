@@ -1,4 +1,4 @@
-"""An output that takes an incremental source's new files. Its manifest is published in the same step as its rows."""
+"""An output that takes an incremental source's new files. Its manifest is published with its rows."""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
@@ -7,7 +7,6 @@ from dalgo.errors import DataError, counted
 from dalgo.pipeline.increments import Batch, Spine
 from dalgo.pipeline.stamps import digest
 from dalgo.tables.outputs import replacing
-from dalgo.tables.outputs.contents import Contents
 from dalgo.tables.outputs.destination import Destination
 from dalgo.tables.outputs.publication import Publication
 from dalgo.tables.table import Table

@@ -14,11 +14,12 @@ from dalgo.learning.validation import validate
 from dalgo.pipeline.document import Document, Keys
 from dalgo.pipeline.parameters import as_bound, filled_in, from_environment, mentioned, shown, with_overrides
 from dalgo.pipeline.schedule.periods import Interval, Periods
-from dalgo.pipeline.state import State
-from dalgo.tables.steps.python import Imported
+from dalgo.pipeline.schedule.spec import ScheduleSpec
 from dalgo.pipeline.spec import FileSpec, ModelSpec, OutputSpec, SourceSpec, TableSpec
+from dalgo.pipeline.state import State
 from dalgo.tables import storage
 from dalgo.tables.sql.expression import Scope
+from dalgo.tables.steps.python import Imported
 
 Spec = TypeVar("Spec", covariant=True)
 
@@ -100,11 +101,8 @@ class Pipeline:
         with placing(main, ("timezone",)):
             self.scope = Scope(params, settings.timezone)
         self.schedule, self.keep = settings.schedule, settings.keep
-        self.periods = (
-            self.schedule.periods(settings.timezone)
-            if self.schedule
-            else Periods("@daily", settings.timezone)
-        )
+        timing = self.schedule or ScheduleSpec(cron="@daily")
+        self.periods = Periods(timing.cron, timing.timezone or settings.timezone, timing.lookback)
         #: `start` and `end`, where they are dates or times.
         self.interval: Interval | None = None
         #: The latest period, if a bound was taken from it.

@@ -14,11 +14,12 @@ _CREDITS = "data/CREDITS.md"
 
 def examples() -> dict[str, str]:
     """Each example's name and description."""
-    return {path.stem: Document(path).data["description"] for path in sorted(_FOLDER.glob("*.yaml"))}
+    paths = (path for path in sorted(_FOLDER.glob("*.yaml")) if "." not in path.stem)
+    return {path.stem: Document(path).data["description"] for path in paths}
 
 
 def write_example(name: str, folder: Path) -> Path:
-    """Write `folder/pipeline.yaml` and the data that it reads. No file of the user's is replaced."""
+    """Write `folder/pipeline.yaml`, any companion, and their data. No file of the user's is replaced."""
     if name not in examples():
         raise unknown_name("example", name, examples())
     original = _FOLDER / f"{name}.yaml"
@@ -35,6 +36,7 @@ def write_example(name: str, folder: Path) -> Path:
     copies = {folder / "pipeline.yaml": original} | {
         folder / file.relative_to(_FOLDER): file for file in (*files, _FOLDER / _CREDITS)
     }
+    copies |= {folder / each.name.partition(".")[2]: each for each in _FOLDER.glob(f"{name}.*.yaml")}
     for target, source in copies.items():
         if target.exists() and (not target.is_file() or target.read_bytes() != source.read_bytes()):
             raise UsageError(f"{target} exists and differs from the example's; choose another folder")

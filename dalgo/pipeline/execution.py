@@ -1,9 +1,8 @@
 """Doing what a run has to do: check tables, fit models, stage every output, and only then publish."""
 
 import os
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from dalgo.engine.observer import Observer
@@ -20,7 +19,7 @@ from dalgo.pipeline.modelling import Modelling
 from dalgo.pipeline.plan import Plan
 from dalgo.pipeline.receipt import Receipt
 from dalgo.pipeline.results import NodeResult, Published, RunObserver
-from dalgo.pipeline.spec import ModelSpec, OutputSpec, SourceSpec, TableSpec
+from dalgo.pipeline.spec import OutputSpec, SourceSpec, TableSpec
 from dalgo.pipeline.stamps import listed, stamp
 from dalgo.pipeline.stash import Stashed
 from dalgo.pipeline.state import State

@@ -39,7 +39,8 @@ class Fingerprints:
     def __init__(self, pipeline: Pipeline, names: Iterable[str], forced: Mapping[str, str]) -> None:
         """`forced` has, for each node that was ever forced, what sets that run apart from those before."""
         self._pipeline = pipeline
-        #: Every file that was looked at: those that are read whole by their digests, and the rest by location.
+        #  Every file that was looked at: those that are read whole by their digests, and the rest by
+        # location.
         self.contents = {str(each.path.absolute()): each.digest for each in pipeline.documents}
         self.files: dict[str, list[File]] = {}
         #: The nodes whose rows, and those whose checks, may differ each time.

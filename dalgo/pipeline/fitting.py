@@ -59,7 +59,7 @@ def resumed(
     plan: Plan, node: NodeDefinition, states: States, resumption: Resumption, rows: Table | None, cache: Cache
 ) -> tuple[Model, dict[str, Path]]:
     """Also gives the files of the states on the way to it, by key."""
-    model, files = resumption.base and load(states.file(resumption.base)), {}
+    model, files = load(states.file(resumption.base)) if resumption.base else None, {}
     assert isinstance(node.spec, ModelSpec) and node.spec.from_ is not None
     for learned, period in resumption.gaps:
         earlier = Plan(plan.pipeline.during(period))

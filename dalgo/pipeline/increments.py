@@ -80,13 +80,7 @@ class Feed:
 
     def _stands(self, batch: Batch, fingerprint: str, force: bool) -> bool:
         now = self.batch(fingerprint, batch.files.keys() & self.files.keys()).files
-        # A change of owner or of mode is no reason to give up rows that may be their files' only trace.
-        compared = slice(1, 2 if self.appends else 3)
-        changed = [
-            name
-            for key, (name, *_) in now.items()
-            if list(now[key][compared]) != list(batch.files[key][compared])
-        ]
+        changed = [name for key, (name, *stamp) in now.items() if self._differs(stamp, batch.files[key][1:])]
         if not self.outlives_files(batch):
             return (
                 not (changed or force)
@@ -96,10 +90,15 @@ class Feed:
         if changed:
             gone = next(name for key, (name, *_) in batch.files.items() if key not in now)
             raise DataError(
-                f"{changed[0]} has changed since it was processed, and cannot be taken again, since its rows are "
+                f"{changed[0]} has changed since it was processed, and cannot be taken again, "
+                "since its rows are "
                 f"stored with those of {gone}, which is gone; restore that, or give new rows a new file name"
             )
         return True
+
+    def _differs(self, now: Sequence[object], then: Sequence[object]) -> bool:
+        # A change of owner or of mode is no reason to give up rows that may be their files' only trace.
+        return now[0] != then[0] or (now[1] != then[1] and not self.appends)
 
     def _name(self, file: File) -> str:
         """It holds when the pipeline moves with its data, and when a URL is signed anew."""

@@ -9,17 +9,17 @@ import pyarrow as pa
 
 from dalgo.engine.session import session
 from dalgo.errors import DataError
-from dalgo.pipeline.definitions import Pipeline
-from dalgo.pipeline.plan import Plan
-from dalgo.pipeline.results import NodeResult, RunObserver
 from dalgo.pipeline import destinations
+from dalgo.pipeline.definitions import Pipeline
 from dalgo.pipeline.fingerprints import Fingerprints
 from dalgo.pipeline.fitting import fitted
 from dalgo.pipeline.increments import Increments
+from dalgo.pipeline.plan import Plan
+from dalgo.pipeline.results import NodeResult, RunObserver
 from dalgo.pipeline.spec import ModelSpec
 from dalgo.pipeline.working import working
-from dalgo.tables.outputs.destination import Destination
 from dalgo.tables.node import Node, RowForRow
+from dalgo.tables.outputs.destination import Destination
 from dalgo.tables.sources.parquet import ParquetSource
 from dalgo.tables.table import Table, table
 

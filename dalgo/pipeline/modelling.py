@@ -1,6 +1,6 @@
 """A run's models: which are in the cache, fitting the others, and which of each the tables then use."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -131,7 +131,7 @@ class Modelling:
                 result.status, result.reason = ("cached", "") if stored else ("ran", self._reason(name))
                 model, passed = (load(stored), {}) if stored else self._fit(node, resumption)
                 fitting.describe(model, result)
-                result.notes += filter(None, [resumption and resumption.note])
+                result.notes += [resumption.note] if resumption and resumption.note else []
                 entry = self._cache.add_model(self._keys[name], model, result)
             self.entries[name] = entry
             self._enforce_checks(name)

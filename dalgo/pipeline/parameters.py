@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from dalgo.errors import UsageError, hide, unknown_name, without_secrets
 from dalgo.pipeline.document import Keys, read_value

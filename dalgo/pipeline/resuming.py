@@ -136,7 +136,10 @@ class States:
             gaps.append((Learned(key, recipe, since.isoformat(), period.end.isoformat()), period))
         final = Learned(digest(key, prints.of(self._node.name)), recipe, since.isoformat(), end.isoformat())
         if dated and at(end) < at(_bound((own or dated)[-1].until)) and not force:
-            note = f"Its stored state has seen the rows up to {(own or dated)[-1].until}, and stays; --force rewinds it."
+            note = (
+                "Its stored state has seen the rows up to "
+                f"{(own or dated)[-1].until}, and stays; --force rewinds it."
+            )
             return Resumption(base, final, gaps, note=note)
         note = ""
         if gaps and (not base or base == own[-1]):

@@ -62,8 +62,8 @@ def code_version() -> str:
 
 @cache
 def installed() -> list[str]:
-    """Each package with its version, from the names of their folders, which is far quicker than reading them."""
-    names = set()
+    """Each package with its version, from the folders' names, which is far quicker than reading them."""
+    names: set[str] = set()
     for folder in sys.path:
         with suppress(OSError):
             names.update(each.name.lower() for each in Path(folder).iterdir() if each.suffix == ".dist-info")

@@ -1,7 +1,6 @@
 """Steps as a pipeline file writes them, and the table methods that they stand for."""
 
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Annotated, Any, Literal, Protocol, Self
 
 from pydantic import BeforeValidator, Field, model_validator

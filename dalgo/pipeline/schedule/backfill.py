@@ -63,5 +63,6 @@ def _bound(option: str, text: str) -> date:
         return read_bound(text)
     except ValueError:
         raise UsageError(
-            f"expected a date such as 2013-01-31, or a time such as 2013-01-31T14:00, for {option}; found {text!r}"
+            f"expected a date such as 2013-01-31, or a time such as 2013-01-31T14:00, for {option}; "
+            f"found {text!r}"
         ) from None

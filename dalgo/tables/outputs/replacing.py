@@ -26,7 +26,6 @@ from dalgo.tables.sql.hints import Hint, hints_from
 from dalgo.tables.steps.filter import Filter, condition
 from dalgo.tables.steps.rows import Union
 
-
 #: From the output's parts, those that this write filled, and whether old rows are among them, to a manifest.
 Describe = Callable[[Mapping[str, str], list[str], bool], Any]
 
@@ -166,7 +165,8 @@ def _require_within(block: Block, within: Expression, columns: list[str]) -> Blo
         values = [f"{name}={row.column(name)[0].as_py()}" for name in within.columns]
         values += [f"${name}={value}" for name, value in within.params.items()]
         raise DataError(
-            f"a row lies outside `replace_where`, so a rerun would repeat it: {', '.join(values)}; filter it out",
+            f"a row lies outside `replace_where`, so a rerun would repeat it: {', '.join(values)}; "
+            "filter it out",
             about=("replace_where",),
         )
     return block.select(columns)

@@ -119,9 +119,11 @@ def has_aggregate(tree: Tree) -> bool:
 def _aggregates() -> frozenset[str]:
     """Macros are among them if they are defined by way of one, as `geomean` is."""
     names = scalar(
-        "WITH plain AS (SELECT DISTINCT function_name FROM duckdb_functions() WHERE function_type = 'aggregate') "
+        "WITH plain AS (SELECT DISTINCT function_name FROM duckdb_functions() WHERE function_type = "
+        "'aggregate') "
         "SELECT list(DISTINCT f.function_name) FROM duckdb_functions() f, plain "
-        "WHERE f.function_name = plain.function_name OR contains(f.macro_definition, plain.function_name || '(')"
+        "WHERE f.function_name = plain.function_name OR contains(f.macro_definition, "
+        "plain.function_name || '(')"
     )
     return frozenset(names)
 

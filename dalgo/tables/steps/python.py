@@ -106,7 +106,7 @@ def _loaded_from(folder: Path, before: set[str]) -> list[str]:
 
 def _source_files(modules: list[str], folder: Path) -> list[str]:
     """Of those modules and of all that they name. A package from elsewhere counts whole."""
-    files, seen = set(), {"dalgo", "__main__"}
+    files, seen = set[str](), {"dalgo", "__main__"}
     for name in modules:
         module = sys.modules.get(name)
         if name in seen or not (places := [place for place in _places(module) if not _is_library(place)]):
