@@ -5,7 +5,7 @@ import json
 import re
 from pathlib import Path
 
-from benchmarks import etl, models, patterns, startup, supervised, trees, unsupervised
+from benchmarks import cluster, etl, models, patterns, startup, supervised, trees, unsupervised
 from benchmarks.harness import measure
 
 HERE = Path(__file__).parent
@@ -17,6 +17,7 @@ SECTIONS = {
     "trees": trees.WORKLOADS,
     "patterns": patterns.WORKLOADS,
     "tables": etl.WORKLOADS,
+    "cluster": cluster.WORKLOADS,
     "startup": startup.WORKLOADS,
 }
 WORKLOADS = {name: workload for section in SECTIONS.values() for name, workload in section.items()}

@@ -12,6 +12,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+import dalgo
+from dalgo.tables import storage
+
 # Importing these is most of the cost of a new process, so it is done once, and each is forked from there.
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
@@ -21,7 +24,9 @@ _forks.set_forkserver_preload(
         "distributed.cli.dask_worker",
         "numba",
         "pandas",
-        "pydantic",
+        "pytest",
+        "dalgo.pipeline.runner",
+        __name__,
     ]
 )
 
@@ -80,8 +85,6 @@ class Processes:
         return process
 
     def session(self, **options):
-        import dalgo  # not at the top, since some of the processes must have none
-
         return dalgo.session(scheduler=self.address, **self.tls, **options)
 
     def __enter__(self):
@@ -117,12 +120,13 @@ def _dask(folder, prepare, *arguments):
 
 def with_dalgo_from(folder):
     """Makes a process's dalgo the one in this folder, if there is any."""
+    for name in [name for name in sys.modules if name.partition(".")[0] == "dalgo"]:
+        del sys.modules[name]
     sys.path[:] = [str(folder), *(path for path in sys.path if not Path(path, "dalgo").exists())]
 
 
 def with_private(folder, copy):
     """Gives a process a folder of its own under a shared one's name, as another machine would have."""
-    from dalgo.tables import storage
 
     def redirected(function):
         return lambda path, **options: function(path.replace(str(folder), str(copy)), **options)

@@ -36,7 +36,12 @@ def local_cluster(workers: int, memory_limit: int, dashboard: int | None) -> Ite
         # Dask sets the workers' thread counts in this process's environment too.
         stack.callback(_restore_environment, dict(os.environ))
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="dalgo-", dir=temporary_folder()))
-        with dask.config.set({"temporary-directory": scratch}):
+        # Dask's sampling profiler takes the GIL a hundred times a second, and only the dashboard shows it.
+        settings = {
+            "temporary-directory": scratch,
+            "distributed.worker.profile.enabled": dashboard is not None,
+        }
+        with dask.config.set(settings):
             cluster = LocalCluster(
                 n_workers=workers,
                 threads_per_worker=max(1, CPU_COUNT // workers),

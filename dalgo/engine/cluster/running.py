@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError
@@ -9,6 +10,8 @@ from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 from weakref import WeakKeyDictionary
+
+from dask.tokenize import normalize_token
 
 from dalgo.engine.cluster import bundles
 from dalgo.engine.cluster.link import TICK_SECONDS, Link, Unreachable
@@ -20,6 +23,13 @@ from dalgo.errors import DalgoError
 _RELEASE_SECONDS = 0.015
 
 _habits: WeakKeyDictionary[Any, dict[str, bundles.Habit]] = WeakKeyDictionary()
+
+
+class _Unhashed(dict[Any, Any]):
+    """A graph whose keys are unique. To name any other, Dask pickles and hashes every task's arguments."""
+
+
+normalize_token.register(_Unhashed, lambda _: uuid.uuid4().hex)
 
 
 class _Unbundle(Exception):
@@ -102,7 +112,7 @@ class Cluster:
     def _submitted(self, graph: Graph, keys: list[Any]) -> Iterator[list[Any]]:
         from distributed import KilledWorker
 
-        futures = self._client.get(graph, keys, sync=False)
+        futures = self._client.get(_Unhashed(graph), keys, sync=False)
         try:
             yield futures
         except BaseException as error:
