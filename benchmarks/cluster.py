@@ -1,6 +1,7 @@
 """How work scales from one worker to two, and what the scheduler costs. Each worker has one thread."""
 
 import time
+import zlib
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -19,15 +20,24 @@ def on_workers(count, contender, path):
         yield job
 
 
-def scaling(title, workload, repeats=3):
-    """Another section's work, with the same data and measure of quality."""
+def checksum(_, answer):
+    """Of the centres or coefficients, to show that they have the same bits wherever they were fitted."""
+    parts = (answer.coef_, answer.intercept_) if hasattr(answer, "coef_") else answer
+    return zlib.crc32(b"".join(np.asarray(part).tobytes() for part in parts)) % 10**8
+
+
+BITS = {"quality": checksum, "quality_name": "checksum of the model"}
+
+
+def scaling(title, workload, **changes):
+    """Another section's work, on the same data."""
     local = workload.contenders["dalgo"]
     contenders = {
         "dalgo": partial(on_workers, 2, local),
         "on 1 worker": partial(on_workers, 1, local),
         "on 2 threads": local,
     }
-    return replace(workload, title=f"{title}; 2 workers", contenders=contenders, repeats=repeats, once=())
+    return replace(workload, title=f"{title}; 2 workers", contenders=contenders, repeats=3, **changes)
 
 
 def one_row():
@@ -62,9 +72,9 @@ def overhead(title, tasks, repeats, **options):
 
 
 WORKLOADS = {
-    "scaling-kmeans": scaling("k-means, k=64, 20 iterations; 4M x 32", models.WORKLOADS["kmeans-20"]),
-    "scaling-logistic": scaling("Logistic regression; 4M x 32", models.WORKLOADS["logistic"]),
-    "scaling-sgd": scaling("SGD, 5 epochs; 4M x 32", supervised.WORKLOADS["sgd"]),
+    "scaling-kmeans": scaling("k-means, k=64, 20 iterations; 4M x 32", models.WORKLOADS["kmeans-20"], **BITS),
+    "scaling-logistic": scaling("Logistic regression; 4M x 32", models.WORKLOADS["logistic"], **BITS),
+    "scaling-sgd": scaling("SGD, 5 epochs; 4M x 32", supervised.WORKLOADS["sgd"], **BITS),
     "scaling-itemsets": scaling("Itemsets; T10I4D100K ten times over", patterns.WORKLOADS["itemsets"]),
     "scaling-experts": scaling("Multiplicative weights; 2M rounds x 32", patterns.WORKLOADS["experts"]),
     "scaling-boosting": scaling("Boosting, 10 trees; 10M x 4", trees.WORKLOADS["boosting-narrow"]),

@@ -52,6 +52,12 @@ def test_bundles_add_in_the_order_of_threads_unless_summaries_are_large(room, en
     assert [size < 10 for size in sizes] == ([True, True] if room > 100 else [True, False, False])
 
 
+def test_a_large_argument_is_sent_once(encrypted):
+    """Dask warns of a graph over 10 MB."""
+    with encrypted.session(), numbers()[:24].cache() as cached:
+        assert cached.reduce(lambda block, model: len(model), np.ones(500_000)) == 24 * 500_000
+
+
 def test_an_error_in_a_bundle_is_the_tasks_own(encrypted):
     def refuse(block):
         raise dalgo.DataError("no good")

@@ -12,7 +12,7 @@ from math import ceil
 from typing import Any, NamedTuple
 
 import cloudpickle
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import DataNode, Task, TaskRef
 
 from dalgo.engine.naming import staged
 from dalgo.engine.schedulers import Graph, Pass
@@ -20,6 +20,7 @@ from dalgo.engine.schedulers import Graph, Pass
 _SECONDS = 1.0  # for a bundle: progress shows, an abandoned pass ends, and Dask can still move work
 _FIRST_SIZE, _LARGEST_SIZE = 8, 64
 _MOST_UNEVEN = 1.3  # past which it is better that Dask moves partitions to idle workers
+_SENT_BYTES = 4 * 2**20
 _GATHERED_BYTES = 64 * 2**20
 
 
@@ -68,14 +69,16 @@ def by_holder(
 
 
 def as_graph(work: Pass, bundles: list[list[Any]]) -> dict[Any, Task]:
-    """Each bundle's tasks travel as bytes, which the scheduler need not open."""
+    """Tasks travel as bytes, which the scheduler need not open, unless each would copy a large argument."""
     name, allowed, graph = staged(work.watch[0][0], "bundle"), _GATHERED_BYTES // len(work.watch), {}
+    are_light = True
     for index, leaves in enumerate(bundles):
         tasks = [work.graph[leaf] for leaf in leaves]
         keys = list({key: None for task in tasks for key in task.dependencies})
-        graph[name, index] = Task(
-            (name, index), _run, cloudpickle.dumps((tasks, keys)), allowed, *map(TaskRef, keys)
-        )
+        pickled = cloudpickle.dumps((tasks, keys)) if are_light else b""
+        are_light = are_light and len(pickled) * len(bundles) <= _SENT_BYTES
+        payload = DataNode(None, pickled if are_light else (tasks, keys))
+        graph[name, index] = Task((name, index), _run, payload, allowed, *map(TaskRef, keys))
     return graph
 
 
@@ -90,9 +93,9 @@ def _value(graph: Graph, key: Any, pickled: Mapping[Any, bytes]) -> Any:
     return graph[key]({each: _value(graph, each, pickled) for each in graph[key].dependencies})
 
 
-def _run(payload: bytes, allowed: int, *inputs: Any) -> Summaries | None:
+def _run(payload: Any, allowed: int, *inputs: Any) -> Summaries | None:
     """None as soon as the summaries take more than is allowed for each."""
-    tasks, keys = pickle.loads(payload)  # noqa: S301
+    tasks, keys = pickle.loads(payload) if isinstance(payload, bytes) else payload  # noqa: S301
     values, pickled, room = dict(zip(keys, inputs, strict=True)), [], 0
     started = time.perf_counter()
     for task in tasks:
