@@ -12,6 +12,7 @@ from dalgo.engine.cluster.connection import active_client, connected
 from dalgo.engine.cluster.link import Link
 from dalgo.engine.cluster.local import local_cluster
 from dalgo.engine.cluster.running import Cluster
+from dalgo.engine.cluster.timeouts import CONNECT, LOCAL_SECONDS
 from dalgo.engine.cluster.tls import File, TlsFiles
 from dalgo.engine.observer import Observer
 from dalgo.engine.schedulers import Scheduler, Threads
@@ -104,7 +105,8 @@ def session(
             local = stack.enter_context(local_cluster(workers, chosen.memory_limit, dashboard))
             scheduler, link = local.scheduler_address, None if dashboard is None else local.dashboard_link
         if scheduler is not None:
-            client = stack.enter_context(connected(scheduler, files))
+            seconds = CONNECT.seconds if workers is None else LOCAL_SECONDS
+            client = stack.enter_context(connected(scheduler, files, seconds))
             chosen = Session(chosen.memory_limit, chosen.observer, client, workers is not None, link)
             Link(client, chosen.owns_cluster, ()).admit()
         stack.callback(_current.reset, _current.set(chosen))

@@ -26,8 +26,11 @@ def active_client() -> Any:
 
 
 @contextmanager
-def connected(address: str, files: TlsFiles) -> Iterator[Any]:
-    client, log = _connect(address, security_for(address, files)), logging.getLogger("distributed.client")
+def connected(address: str, files: TlsFiles, seconds: float) -> Iterator[Any]:
+    client, log = (
+        _connect(address, security_for(address, files), seconds),
+        logging.getLogger("distributed.client"),
+    )
 
     def is_connected(_: logging.LogRecord) -> bool:
         """A lost scheduler is reported once, as an error, and not by a traceback for each retry."""
@@ -42,10 +45,9 @@ def connected(address: str, files: TlsFiles) -> Iterator[Any]:
         log.removeFilter(is_connected)
 
 
-def _connect(address: str, security: Any) -> Any:
+def _connect(address: str, security: Any, seconds: float) -> Any:
     from distributed import Client
 
-    seconds = CONNECT.seconds
     try:
         with ThreadPoolExecutor(1) as thread:  # this one may have an event loop already, as in a notebook
             thread.submit(asyncio.run, _knock(address, security, seconds)).result()

@@ -9,11 +9,10 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from dalgo.engine.cluster.admission import Requirement, identify, require_same, same_dalgo
-from dalgo.engine.cluster.timeouts import SILENCE, WORKERS
+from dalgo.engine.cluster.timeouts import LOCAL_SECONDS, SILENCE, WORKERS
 from dalgo.errors import DalgoError
 
 TICK_SECONDS = 0.25
-_RESTART_SECONDS = 60  # for a local worker, which its nanny is sure to start again
 
 _same_dalgo: WeakKeyDictionary[Any, Requirement] = WeakKeyDictionary()
 
@@ -60,7 +59,7 @@ class Link:
         """As `workers`, but raises once there has been none for too long."""
         workers, now = self.workers(), time.monotonic()
         self._empty_since = None if workers else self._empty_since or now
-        if now - (self._empty_since or now) > max(WORKERS.seconds, self.is_own * _RESTART_SECONDS):
+        if now - (self._empty_since or now) > max(WORKERS.seconds, self.is_own * LOCAL_SECONDS):
             had_some = self.is_own or _same_dalgo[self.client].met_by
             raise DalgoError(
                 f"the Dask scheduler at {self.address} has "

@@ -36,3 +36,5 @@ CONNECT = Timeout("connect", "5s")
 WORKERS = Timeout("workers", "10s")
 #: For a later answer. A scheduler is deaf while it takes in a large graph.
 SILENCE = Timeout("silence", "60s")
+#: For a cluster that dalgo started, which may be slow on a busy machine but is sure to come.
+LOCAL_SECONDS = 60
