@@ -70,7 +70,7 @@ class Exchange(Generic[Block]):
             return [list(range(len(self._handles)))]
         holders, sites = cluster.holders({handle.key for handle in self._handles}), defaultdict(list)
         for source, handle in enumerate(self._handles):
-            sites[min(holders.get(handle.key) or [source])].append(source)
+            sites[min(holders.get(handle.key) or [str(source)])].append(source)
         return [
             site[at : at + _SLICED_AT_ONCE]
             for site in sites.values()

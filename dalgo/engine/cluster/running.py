@@ -63,7 +63,7 @@ class Cluster:
     def run(self, work: Pass) -> tuple[Any, list[Any]]:
         workers, progress = self.link.admit(), _Progress(work)
         try:
-            value, kept = self._run_in_bundles(work, workers, progress), []
+            value, kept = self._run_in_bundles(work, workers, progress), list[Any]()
         except _Unbundle:
             value, kept = self._run_whole(work, progress)
         if not self.link.is_own:
