@@ -5,18 +5,18 @@ from typing import Annotated
 
 import typer
 
+from dalgo.cli.options import File, StateDir
 from dalgo.cli.process import exit_on_error
 from dalgo.errors import UsageError
-
-File = Annotated[Path, typer.Argument(metavar="FILE", help="The pipeline file.")]
-StateDir = Annotated[Path | None, typer.Option(metavar="DIR", help="By default, .dalgo beside the file.")]
 
 
 def report(
     file: File,
     output: Annotated[
         str | None,
-        typer.Option(metavar="PATH", help="By default beside the file: flights.report.html for flights.yaml."),
+        typer.Option(
+            metavar="PATH", help="By default beside the file: flights.report.html for flights.yaml."
+        ),
     ] = None,
     run: Annotated[
         int | None, typer.Option(metavar="N", help="Its number in `dalgo history`. By default, the latest.")
@@ -26,12 +26,11 @@ def report(
     """Write a run as one HTML page that works offline."""
     with exit_on_error():
         from dalgo.cli.terminal import say
-        from dalgo.pipeline.definitions import Pipeline
+        from dalgo.pipeline.definitions import state_of
         from dalgo.pipeline.report import write_report
-        from dalgo.pipeline.state import State
 
         if output and "://" in output:
             raise UsageError("expected a local path for --output, not a URL")
-        state = State(file, Pipeline(file).name, state_dir)
+        state = state_of(file, state_dir)
         path = Path(output) if output else file.with_suffix(".report.html")
         say(f"Wrote run {write_report(state, path, run)} of {state.name} to {path}")

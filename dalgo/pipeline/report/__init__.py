@@ -16,7 +16,11 @@ _OPENING = '<!doctype html>\n<html lang="en" data-generator="dalgo report">'
 
 def write_report(state: State, path: Path, run: int | None = None) -> int | None:
     """Of the run with that number, or else the latest. Gives the number."""
-    runs = _runs_until(state, run)
+    runs = history.runs(
+        state, _RUNS_SHOWN, None if run is None else history.numbered(state, run).result.number
+    )
+    if not runs:
+        raise UsageError(f"{state.name} has no run on record in {state.folder}; `dalgo run` makes one")
     target = Path(os.path.realpath(path))
     _require_replaceable(target)
 
@@ -32,17 +36,6 @@ def write_report(state: State, path: Path, run: int | None = None) -> int | None
     finally:
         staged.unlink(missing_ok=True)
     return runs[0].result.number
-
-
-def _runs_until(state: State, number: int | None) -> list[history.Run]:
-    latest = history.runs(state, 1)
-    if not latest:
-        raise UsageError(f"{state.name} has no run to report in {state.folder}; `dalgo run` makes one")
-    last = latest[0].result.number or 0
-    runs = history.runs(state, _RUNS_SHOWN, number) if 0 < (number or last) <= last else []
-    if number is not None and (not runs or runs[0].result.number != number):
-        raise UsageError(f"the history of {state.name} has no run {number}; the latest is {last}")
-    return runs
 
 
 def _require_replaceable(path: Path) -> None:

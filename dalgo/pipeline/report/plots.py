@@ -32,7 +32,7 @@ def curves(rows: pa.Table) -> Picture | None:
     across, *names = rows.column_names
     lines = {name: _drawable(numbers(rows, name)) for name in names if name not in _ASIDE}
     names = [name for name, line in lines.items() if not np.isnan(line).all()][:_MOST_CURVES]
-    if not names:
+    if not names or len(rows) < 2:
         return None
 
     def draw(axes: Axes) -> None:
@@ -51,6 +51,7 @@ def roc(rows: pa.Table) -> Picture:
     codes, classes = coded(rows["class"])
     rates = np.array([numbers(rows, "false_positive_rate"), numbers(rows, "true_positive_rate")])
     lines = np.split(rates[:, np.argsort(codes, kind="stable")], np.bincount(codes).cumsum()[:-1], axis=1)
+    lines = [np.column_stack([(0, 0), line]) for line in lines]
     areas = np.array([np.trapezoid(y, x) for x, y in lines])
     shown = np.sort(largest(-areas, _MOST_CURVES))
 
@@ -115,7 +116,7 @@ def clusters(rows: pa.Table) -> Picture:
 def embedding(rows: pa.Table) -> Picture:
     some = rows.take(spread(len(rows), _MOST_DOTS))
     svg = drawn(lambda axes: _dots(axes, numbers(some, 0), numbers(some, 1), COLOURS[0]))
-    note = some_of(len(some), len(rows), "sampled", "points")
+    note = f"{len(some):,} of the {len(rows):,} points." if len(some) < len(rows) else ""
     return Picture("Embedding", Plot(svg, *rows.column_names[:2]), note)
 
 

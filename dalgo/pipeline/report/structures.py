@@ -1,6 +1,7 @@
 """The pictures that are boxes and arrows."""
 
 import heapq
+import re
 from collections import Counter
 from collections.abc import Mapping
 from itertools import chain
@@ -16,15 +17,13 @@ from dalgo.pipeline.report.words import duration, label, number, some_of
 from dalgo.pipeline.results import NodeResult
 
 _MOST_NODES, _DEEPEST, _MOST_BRANCHES, _MOST_VARIABLES = 21, 4, 8, 40
+_THRESHOLD = re.compile(r"(?:(?<= <= )|(?<= > ))-?\d+\.\d{5,}(e[-+]?\d+)?(?=$| OR | AND )")
 
 
 def pipeline(nodes: Mapping[str, NodeResult], links: Mapping[str, str]) -> Diagram | None:
     def box(name: str, node: NodeResult) -> Box:
-        facts = [node.status if node.status != "waiting" else "not reached"]
-        facts += [] if node.rows is None else [counted(node.rows, "row")]
-        facts += [duration(node.seconds)] if node.status in ("ran", "failed") else []
-        if node.status == "ran" and len(facts) > 2:
-            del facts[0]
+        facts = [] if node.rows is None else [counted(node.rows, "row")]
+        facts.append({"ran": duration(node.seconds), "waiting": "not reached"}.get(node.status, node.status))
         return Box(name, [node.algorithm or node.kind, " · ".join(facts)], node.status, link=links[name])
 
     edges = [(parent, name) for name, node in nodes.items() for parent in node.parents if parent in nodes]
@@ -62,7 +61,7 @@ def tree(rows: pa.Table) -> Picture:
         answer = label(node["prediction"]) if has_classes else number(node["prediction"], 4)
         line = f"{answer} ({node['probability']:.0%})" if has_classes else answer
         boxes[at] = Box(
-            node["condition"] or "all rows",
+            _THRESHOLD.sub(lambda found: number(float(found[0]), 5), node["condition"] or "all rows"),
             [f"{line} · {number(node['weight'])} rows"],
             "cut" if np.count_nonzero(parents == ids[at]) > opened[at] else "",
             colours.get(answer, GREY if has_classes else COLOURS[0]),

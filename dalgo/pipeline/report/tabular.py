@@ -21,7 +21,9 @@ def bars(value: str, rows: pa.Table) -> Picture:
     name = rows.column_names[0]
     prefix = f"{name} " if is_number(rows.schema.types[0]) else ""
     shape = Bars.of([prefix + each for each in labels(top, 0)], numbers(top, value))
-    return Picture("", shape, some_of(len(top), len(rows), "largest", f"{name}s".replace("sss", "sses")))
+    return Picture(
+        "", shape, some_of(len(top), len(rows), "largest", name + ("es" if name.endswith("s") else "s"))
+    )
 
 
 def coefficients(rows: pa.Table) -> Picture | None:
@@ -107,7 +109,7 @@ def leaderboard(rows: pa.Table) -> Picture:
 def top_rules(rows: pa.Table) -> Picture:
     top = rows.take(np.lexsort([-numbers(rows, "confidence"), -numbers(rows, "lift")])[:_MOST_LINES])
     top = top.select(["antecedent", "consequent", "support", "confidence", "lift"])
-    return Picture("Top rules", _rows(top), some_of(len(top), len(rows), "of highest lift", "rules"))
+    return Picture("Top rules", _rows(top), some_of(len(top), len(rows), "top", "rules") + "By lift.")
 
 
 def itemsets(rows: pa.Table) -> Picture:
@@ -149,4 +151,6 @@ def _about_means(cells: Floats) -> Floats:
     known = np.isfinite(cells)
     means = np.where(known, cells, 0).sum(axis=1, keepdims=True) / known.sum(axis=1, keepdims=True)
     gaps = np.where(known, cells - means, 0)
-    return 0.7 * gaps / np.maximum(np.abs(gaps).max(axis=1, keepdims=True), 1e-6 * np.abs(means))
+    are_shares = ~((cells < 0) | (cells > 1)).any(axis=1, keepdims=True)
+    least = np.abs(means) * np.where(are_shares, 0.5, 1e-6)  # so that a slight difference stays pale
+    return 0.7 * gaps / np.maximum(np.abs(gaps).max(axis=1, keepdims=True), least)

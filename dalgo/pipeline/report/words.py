@@ -63,4 +63,4 @@ def size(count: float) -> str:
 
 def some_of(shown: int, total: int, which: str, things: str) -> str:
     """A note on what a picture leaves out, if anything."""
-    return f"The {shown:,} {which} of {total:,} {things}. " if shown < total else ""
+    return f"The {which} {shown:,} of {total:,} {things}. " if shown < total else ""
