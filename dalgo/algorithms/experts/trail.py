@@ -5,14 +5,15 @@ from itertools import pairwise
 #: The number of rounds played, and then whatever else the model notes of its state.
 Mark = tuple[float, ...]
 
-_MARKS = 64
+_MARKS = 48
+_LONG_BLOCK = 2**14  # rounds; sums over so many are smooth, and the block is dearer to cut
 _MOST_SLICES = 1024  # of columns, in one block: each has a cost that does not shrink with it
 
 
 def pieces(played: int, rounds: int, columns: int) -> list[slice]:
     """How to cut a block that follows `played` rounds of this fit. All but the first few stay whole."""
-    share = rounds / max(played + rounds, 1)
-    count = max(min(int(_MARKS * share**2), rounds, _MOST_SLICES // columns), 1)
+    share = (rounds / max(played + rounds, 1)) ** (2 if rounds > _LONG_BLOCK else 1)
+    count = max(min(int(_MARKS * share), rounds, _MOST_SLICES // columns), 1)
     return [slice(*ends) for ends in pairwise(rounds * index // count for index in range(count + 1))]
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-_ACROSS, _BETWEEN, _MARGIN, _LINE = 38, 12, 2, 16
+_ACROSS, _BETWEEN, _MARGIN, _LINE = 44, 14, 2, 16
 _SWEEPS = 4
 _MOST_LANES = 2000  # beyond this, arrows go straight behind the boxes in their way
 

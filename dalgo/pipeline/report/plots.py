@@ -9,7 +9,7 @@ from matplotlib.colors import to_hex
 from scipy.cluster.hierarchy import dendrogram as branches_of
 
 from dalgo.errors import counted
-from dalgo.numerics.arrays import Floats
+from dalgo.numerics.arrays import Array, Floats
 from dalgo.pipeline.report.columns import coded, largest, names_at, numbers, spread
 from dalgo.pipeline.report.plotting import drawn
 from dalgo.pipeline.report.shapes import COLOURS, GREY, Picture, Plot
@@ -101,16 +101,26 @@ def clusters(rows: pa.Table) -> Picture:
     ]
     series += [("others", GREY, ~np.isin(groups, shown))] * (len(shown) < len(present))
 
+    is_near = _is_near(places[0]) & _is_near(places[1])
+    far = np.count_nonzero(~is_near)
+
     def draw(axes: Axes) -> None:
         for _, colour, chosen in reversed(series):
-            _dots(axes, places[0][chosen], places[1][chosen], colour)
+            _dots(axes, places[0][chosen & is_near], places[1][chosen & is_near], colour)
 
     legend = [(name, colour) for name, colour, _ in series]
     return Picture(
         "Clusters",
         Plot(drawn(draw), names[1], names[2 if len(names) > 2 else 0], legend),
-        f"A sample of {counted(len(rows), 'training row')}.",
+        f"A sample of {counted(len(rows), 'training row')}"
+        + (f", less {counted(int(far), 'outlier')}." if far else "."),
     )
+
+
+def _is_near(values: Floats) -> Array:
+    """A few far points would squeeze all the rest into a corner."""
+    low, high = np.quantile(values, [0.005, 0.995])
+    return ~((values < low - (high - low) / 2) | (values > high + (high - low) / 2))
 
 
 def embedding(rows: pa.Table) -> Picture:

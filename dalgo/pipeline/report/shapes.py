@@ -55,7 +55,7 @@ class Bars(NamedTuple):
         bars = [
             Bar(
                 name,
-                number(value),
+                number(value, 4),
                 value < 0,
                 extent(0, value),
                 None if np.isnan(ends).any() else extent(*ends),
