@@ -10,7 +10,7 @@ from dalgo.numerics.arrays import Floats, Integers
 from dalgo.numerics.matrix import Matrix
 from dalgo.numerics.randomness import Generator
 
-_MOST_POINTS, _FEWEST_POINTS, _MOST_VALUES = 1000, 8, 2**17
+_MOST_POINTS, _FEWEST_POINTS, _MOST_VALUES = 1000, 8, 2**18
 _SUBSPACE, _ITERATIONS = 6, 6
 
 
@@ -34,7 +34,8 @@ class Scatter:
         points = self._rows.points(np.arange(len(self._rows)))
         if len(terms) > 2:
             points, terms = _on_principal_plane((points - points.mean(axis=0)) * scale, generator)
-        return pa.table([assign(self._rows), *points.T], names=["cluster", *terms])
+        names = [f"{term} (the feature)" if term == "cluster" else term for term in terms]
+        return pa.table([assign(self._rows), *points.T], names=["cluster", *names])
 
 
 def _on_principal_plane(points: Floats, generator: Generator) -> tuple[Floats, list[str]]:

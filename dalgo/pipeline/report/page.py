@@ -51,7 +51,7 @@ class Section(NamedTuple):
 def render(state: State, runs: Sequence[Run]) -> str:
     """For the first of the runs; the others came before it."""
     result = runs[0].result
-    models = [name for name, node in result.nodes.items() if node.kind == "model"]
+    models = [name for name, node in result.nodes.items() if node.kind == "model" and _has_model(node)]
     rows = {name: f"node-{index}" for index, name in enumerate(result.nodes)}
     links = rows | {name: f"model-{index}" for index, name in enumerate(models)}
     checks = [(name, check) for name, node in result.nodes.items() for check in node.checks]
@@ -69,6 +69,11 @@ def render(state: State, runs: Sequence[Run]) -> str:
         sections=[_section(state, runs, name, place) for place, name in enumerate(models)],
         version=version("dalgo"),
     )
+
+
+def _has_model(node: NodeResult) -> bool:
+    """A fit that failed its checks has metrics all the same."""
+    return bool(node.metrics) or node.status not in ("waiting", "failed")
 
 
 def _environment() -> Environment:
@@ -98,9 +103,7 @@ def _section(state: State, runs: Sequence[Run], name: str, place: int) -> Sectio
     node = runs[0].result.nodes[name]
     shown, absence, descriptions = Gallery([], []), "", {}
     if node.entry is None:
-        absence = (
-            "" if node.status in ("waiting", "failed") else "The run kept no copy of this model to draw."
-        )
+        absence = "The run kept no copy of this model, so it has no pictures."
     elif place >= _MOST_GALLERIES:
         absence = f"Only the first {_MOST_GALLERIES} models are drawn."
     elif not (folder := state.cache / node.entry).joinpath(MODEL_FILE).exists():

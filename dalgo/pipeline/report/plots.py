@@ -94,27 +94,21 @@ def clusters(rows: pa.Table) -> Picture:
     """After the cluster come one or two coordinates."""
     groups, names = numbers(rows, 0), rows.column_names
     places = [_drawable(numbers(rows, index)) for index in (1, 2 if len(names) > 2 else 0)]
-    present, sizes = np.unique(groups, return_counts=True)
-    shown = present[np.sort(largest(sizes, len(COLOURS)))]
-    series = [
-        (f"{group:.0f}", colour, groups == group) for group, colour in zip(shown, COLOURS, strict=False)
-    ]
-    series += [("others", GREY, ~np.isin(groups, shown))] * (len(shown) < len(present))
-
+    present, codes = np.unique(groups, return_inverse=True)
     is_near = _is_near(places[0]) & _is_near(places[1])
     far = np.count_nonzero(~is_near)
 
     def draw(axes: Axes) -> None:
-        for _, colour, chosen in reversed(series):
-            _dots(axes, places[0][chosen & is_near], places[1][chosen & is_near], colour)
+        for index, colour in enumerate(COLOURS):
+            chosen = is_near & (codes % len(COLOURS) == index)
+            _dots(axes, places[0][chosen], places[1][chosen], colour)
 
-    legend = [(name, colour) for name, colour, _ in series]
-    return Picture(
-        "Clusters",
-        Plot(drawn(draw), names[1], names[2 if len(names) > 2 else 0], legend),
-        f"A sample of {counted(len(rows), 'training row')}"
-        + (f", less {counted(int(far), 'outlier')}." if far else "."),
-    )
+    legend = [(f"{group:.0f}", colour) for group, colour in zip(present, COLOURS, strict=False)]
+    note = f"A sample of {counted(len(rows), 'training row')}"
+    note += f", less {counted(int(far), 'outlier')}." if far else "."
+    if len(present) > len(COLOURS):
+        legend, note = [], f"{note} Its {len(present):,} clusters share {len(COLOURS)} colours."
+    return Picture("Clusters", Plot(drawn(draw), names[1], names[2 if len(names) > 2 else 0], legend), note)
 
 
 def _is_near(values: Floats) -> Array:

@@ -109,7 +109,9 @@ def leaderboard(rows: pa.Table) -> Picture:
 def top_rules(rows: pa.Table) -> Picture:
     top = rows.take(np.lexsort([-numbers(rows, "confidence"), -numbers(rows, "lift")])[:_MOST_LINES])
     top = top.select(["antecedent", "consequent", "support", "confidence", "lift"])
-    return Picture("Top rules", _rows(top), some_of(len(top), len(rows), "top", "rules") + "By lift.")
+    return Picture(
+        "Top rules", _rows(top), some_of(len(top), len(rows), "top", "rules") + "They are ranked by lift."
+    )
 
 
 def itemsets(rows: pa.Table) -> Picture:
@@ -152,5 +154,5 @@ def _about_means(cells: Floats) -> Floats:
     means = np.where(known, cells, 0).sum(axis=1, keepdims=True) / known.sum(axis=1, keepdims=True)
     gaps = np.where(known, cells - means, 0)
     are_shares = ~((cells < 0) | (cells > 1)).any(axis=1, keepdims=True)
-    least = np.abs(means) * np.where(are_shares, 0.5, 1e-6)  # so that a slight difference stays pale
+    least = np.where(are_shares, 0.1, 1e-6 * np.abs(means))  # so that a slight difference stays pale
     return 0.7 * gaps / np.maximum(np.abs(gaps).max(axis=1, keepdims=True), least)

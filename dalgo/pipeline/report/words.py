@@ -15,7 +15,7 @@ def printable(text: str) -> str:
 def number(value: float, digits: int = 3) -> str:
     if math.isnan(value):
         return "undefined"
-    return f"{value:,.0f}" if 10**digits - 1 <= abs(value) < 1e10 else f"{value + 0.0:.{digits}g}"
+    return f"{value:,.0f}" if 10**digits - 1 <= abs(value) < 1e10 else f"{value + 0.0:,.{digits}g}"
 
 
 def label(value: Any) -> str:
