@@ -18,14 +18,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-import typer
 from sklearn.decomposition import PCA
 from typer.testing import CliRunner
 
 import dalgo
 from dalgo.algorithms import KMeans, MultiplicativeWeights, OnlinePortfolio
 from dalgo.algorithms.catalogue import ALGORITHMS
-from dalgo.cli.reporting import report
+from dalgo.cli.main import app
 from dalgo.errors import CheckError
 from dalgo.pipeline import exhibits, history
 from dalgo.pipeline.report import structures, write_report
@@ -75,8 +74,7 @@ def figure(page, table):
 
 
 def command(*arguments):
-    (app := typer.Typer()).command()(report)
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    return CliRunner().invoke(app, ["report", *map(str, arguments)], catch_exceptions=False)
 
 
 def reported(*options):
@@ -305,6 +303,8 @@ def test_huge_tables_show_what_matters_most():
     deep = subject_named("decision_tree_regressor").new(max_depth=None).fit(make_frame(400), "amount")
     found = picture_of(nodes=deep.table("nodes").to_arrow())
     assert len(found.shape.boxes) == 21 and "cut" in {box.status for _, _, box in found.shape.boxes}
+    for left in {x for x, _, _ in found.shape.boxes}:  # boxes come depth first, so no arrows cross
+        assert all(a < b for a, b in pairwise(y for x, y, _ in found.shape.boxes if x == left))
 
 
 def test_a_table_that_is_refused_says_why(tmp_path):

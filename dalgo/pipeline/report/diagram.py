@@ -105,7 +105,7 @@ def _middles(
     for source, target in links:
         before[target].append(source)
         after[source].append(target)
-    middles = dict.fromkeys(column, 0.0)
+    middles, given = dict.fromkeys(column, 0.0), {key: place for place, key in enumerate(column)}
     for sweep in range(2 * _SWEEPS):
         neighbours = after if sweep % 2 else before
         for index in sorted(stacks, reverse=neighbours is after):
@@ -116,7 +116,8 @@ def _middles(
                 else middles[key]
                 for key in stack
             }
-            stack.sort(key=wanted.__getitem__)
+            if sweep < 2 * _SWEEPS - 1:  # parents have the last word on order, so a tree has no crossing
+                stack.sort(key=lambda key: (wanted[key], given[key]))
             room = np.array([heights[key] + _BETWEEN for key in stack])
             packed = room.cumsum() - room / 2
             slack = isotonic_regression([wanted[key] for key in stack] - packed).x

@@ -66,7 +66,7 @@ def pivot(
 def confusion(rows: pa.Table) -> Picture:
     both, classes = coded(pa.chunked_array([*rows["actual"].chunks, *rows["predicted"].chunks]))
     (actual, predicted), counts = both.reshape(2, -1), numbers(rows, "count")
-    totals = np.bincount(actual, counts, len(classes))
+    totals = np.bincount(actual, counts, len(classes)).astype(float)
     shown = np.sort(largest(totals, _MOST_COLUMNS))
     cells = np.zeros((len(shown) + 1,) * 2)
     cells[tuple(_places_among(each, shown, len(classes)) for each in (actual, predicted))] = counts
