@@ -67,7 +67,7 @@ class Periods:
         """The single periods that tile [start, end), the first and the last cut at the bounds."""
         start, end = self.as_bound(start), self.as_bound(end)
         while self.instant(start) < self.instant(end):
-            stop = min(end, self.after(start), key=self.instant)
+            stop = min(self.after(start), end, key=self.instant)
             if self.instant(start) < self.instant(stop):  # a zone that crosses the date line skips a day
                 yield self.interval(start, stop)
             start = stop
