@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import time
 from itertools import pairwise
 from pathlib import Path
 from textwrap import dedent
@@ -73,3 +74,10 @@ def assert_same(left, right, tolerance=1e-7, names=None):
 def assert_close(found, expected, tolerance=1e-7, name="the result"):
     limits = {"rtol": tolerance, "atol": tolerance / 100} if tolerance else {"check_exact": True}
     pd.testing.assert_frame_equal(found, expected, obj=name, **limits)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)

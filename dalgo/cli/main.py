@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from dalgo.cli import records, reporting
+from dalgo.cli import records, reporting, scheduling
 from dalgo.cli.options import AsJson, File, RunOptions, Settings, parameters, with_run_options
 from dalgo.cli.process import exit_on_error, leave, stop_on_signals
 
@@ -160,6 +160,8 @@ def schema() -> None:
     print(json.dumps(pipeline_schema(), indent=2))
 
 
+app.command()(scheduling.schedule)
+app.command()(scheduling.backfill)
 app.command()(records.history)
 app.command()(reporting.report)
 app.command()(records.rollback)

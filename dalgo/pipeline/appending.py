@@ -32,6 +32,8 @@ def append(
     publication: Publication,
 ) -> Appended:
     feed, before = spine.feed, destination.contents()
+    if feed.appends and before.parts and not before.manifest:
+        raise DataError(f"{destination.location} does not say which files its rows are from; move it away, or add to another path")
     manifest = before.manifest or {"version": MANIFEST_VERSION, "batches": [], "parts": {}, "columns": None}
     if manifest["version"] > MANIFEST_VERSION:
         raise DataError(f"{destination.location} was written by a newer dalgo; upgrade to add to it")
@@ -42,7 +44,7 @@ def append(
         batches = [_as_one(batches, list(before.parts))] if any(map(feed.outlives_files, batches)) else []
     standing = feed.standing(batches, fingerprint, force)
     pending = feed.pending(standing)
-    if not pending and len(standing) == len(batches) and is_intact:
+    if not pending and standing and len(standing) == len(batches) and is_intact:
         return Appended(None, "no new file")
 
     tables = part_of(spine, pending) if pending else []
@@ -50,7 +52,7 @@ def append(
         # With these files among them, the others may be read as other types.
         standing, pending = [], list(feed.files)
         tables = part_of(spine, pending)
-    if not standing and not tables[0].count():
+    if not standing and not (tables and tables[0].count()):
         raise DataError(f"{spine.names[0]} has no rows; the output is left as it was")
 
     def describe(parts: Mapping[str, str], filled: list[str], is_merged: bool) -> dict[str, Any]:

@@ -63,6 +63,10 @@ class Changes:
             return "its output is new or changed"
         return "" if record["stamp"] == found else "its output was altered"
 
+    def was_removed(self, name: str) -> bool:
+        """Of an output that has been published."""
+        return name in self._outputs and self.stamps[name] == MISSING
+
     def stale_tables(self) -> list[str]:
         return [node.name for node in self.nodes if node.kind != "model" and self.table_reason(node.name)]
 

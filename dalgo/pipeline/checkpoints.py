@@ -24,7 +24,7 @@ from dalgo.tables.table import Table
 #: A fit that ends sooner logs nothing.
 PATIENCE_SECONDS = 5.0
 #: The most that is logged for each second of a pass.
-BYTES_A_SECOND = 10e6
+BYTES_A_SECOND = 25e6
 
 _HEADER = struct.Struct(
     "<QIQI"

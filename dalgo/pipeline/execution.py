@@ -212,6 +212,10 @@ class Execution:
             destination.require_fits(rows.schema)
             if (condition := output.spec.replace_where) is None:
                 return Published(destination.location, destination.write(rows.node, self._publication))
+            if changes.was_removed(name):
+                self._results[self._pipeline.node_of(name)].notes.append(
+                    f"{name} had been removed, and now holds only this run's rows; backfill the others."
+                )
             count = replacing.replace_where(destination, rows.node, condition, rows.scope, self._publication)
             return Published(destination.location, count, "written", f"in place of those where {condition}")
 

@@ -13,10 +13,10 @@ from dalgo.errors import DataError, UsageError, without_secrets
 from dalgo.pipeline.definitions import NodeDefinition, Pipeline
 from dalgo.pipeline.parameters import mentioned
 from dalgo.pipeline.spec import ModelSpec, SourceSpec, TableSpec
-from dalgo.pipeline.stamps import digest
+from dalgo.pipeline.stamps import digest, listed
 from dalgo.tables import storage
 from dalgo.tables.outputs.destination import Destination
-from dalgo.tables.sources.files import File
+from dalgo.tables.sources.files import File, root_of
 from dalgo.tables.sources.reading import source_files
 
 
@@ -40,7 +40,10 @@ class Feed:
     @cached_property
     def _listing(self) -> tuple[str, dict[str, File]]:
         with self._node.placing():
-            format, files = source_files(self._node.path(self._spec.path), self._spec.format)
+            location = self._node.path(self._spec.path)
+            if self.appends and storage.exists(root_of(location)) and not listed(location):
+                return "parquet", {}  # all that arrived has been taken away
+            format, files = source_files(location, self._spec.format)
             if format == "delta":
                 raise UsageError(
                     "a Delta table cannot be `incremental`; filter it by $start and $end",

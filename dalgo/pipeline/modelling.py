@@ -131,6 +131,7 @@ class Modelling:
                 result.status, result.reason = ("cached", "") if stored else ("ran", self._reason(name))
                 model, passed = (load(stored), {}) if stored else self._fit(node, resumption)
                 fitting.describe(model, result)
+                result.passes = None if self._specs[name].load else result.passes
                 result.notes += [resumption.note] if resumption and resumption.note else []
                 entry = self._cache.add_model(self._keys[name], model, result)
             self.entries[name] = entry

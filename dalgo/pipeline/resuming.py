@@ -12,7 +12,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from dalgo.algorithms.catalogue import find_algorithm
-from dalgo.errors import DalgoError, counted
+from dalgo.errors import DalgoError, DataError, counted
 from dalgo.pipeline.definitions import NodeDefinition, Pipeline
 from dalgo.pipeline.fingerprints import Fingerprints
 from dalgo.pipeline.increments import Batch, Spine
@@ -106,6 +106,8 @@ class States:
             return Resumption(
                 earlier, base, files=[key for key in seen if key not in before], others=[*others, *own[:-1]]
             )
+        if not pending:
+            raise DataError(f"{spine.names[0]} has no file to learn from")
         batch = Batch(recipe, seen | feed.batch(recipe, pending).files)
         final = Learned(digest(prints.of(name), base and base.key), recipe, batch=batch)
         return Resumption(base, final, files=pending, others=[*others, *filter(None, [base])], note=note)

@@ -80,6 +80,8 @@ class State:
 
     def record(self, kind: str, values: dict[str, Any]) -> None:
         """Remember each value under its name, all or none. None forgets the name."""
+        if not values:
+            return
         with self.database() as database:
             for name, value in values.items():
                 database.execute("DELETE FROM records WHERE kind = ? AND name = ?", [kind, name])

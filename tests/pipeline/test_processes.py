@@ -5,14 +5,13 @@ import pty
 import signal
 import subprocess
 import sys
-import time
 from contextlib import suppress
 
 import psutil
 import pytest
 
 import dalgo
-from tests.helpers import COMMAND, command, snapshot, write_files, write_text
+from tests.helpers import COMMAND, command, snapshot, wait_for, write_files, write_text
 
 SLOW = """
 sources: {numbers: data}
@@ -23,13 +22,6 @@ tables:
       - derive: {h: "list_sum(list_transform(range(n % 2 + 300), lambda i: length(md5(i || '-' || n))))"}
 outputs: {slow: out/slow}
 """
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def test_the_example_is_the_same_on_threads_on_workers_and_on_a_scheduler(tmp_path, cluster):

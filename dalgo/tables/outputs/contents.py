@@ -38,7 +38,7 @@ class Contents(NamedTuple):
             return Contents(parts)
         except ValueError as error:
             raise DataError(
-                f"{root / MANIFEST} is damaged; remove it to build the output anew: {error}"
+                f"{root / MANIFEST} is damaged; restore it, or move the output away: {error}"
             ) from None
 
     @staticmethod

@@ -87,8 +87,9 @@ def write_folder(node: Node, location: str, partition_by: Sequence[str], old: st
         storage.move(part.path, f"{location}/{name}")
     if update.describe:
         filled = [name for name, part in named.items() if part.rows]
+        manifest = update.describe(Contents.of_folder(location).parts, filled)
         with storage.writing(f"{location}/{MANIFEST}") as file:
-            file.write(json.dumps(update.describe(Contents.of_folder(location).parts, filled)).encode())
+            file.write(json.dumps(manifest).encode())
     return sum(part.rows for part in parts)
 
 
