@@ -33,7 +33,9 @@ def append(
 ) -> Appended:
     feed, before = spine.feed, destination.contents()
     if feed.appends and before.parts and not before.manifest:
-        raise DataError(f"{destination.location} does not say which files its rows are from; move it away, or add to another path")
+        raise DataError(
+            f"{destination.location} does not say which files its rows are from; move it away, or add to another path"
+        )
     manifest = before.manifest or {"version": MANIFEST_VERSION, "batches": [], "parts": {}, "columns": None}
     if manifest["version"] > MANIFEST_VERSION:
         raise DataError(f"{destination.location} was written by a newer dalgo; upgrade to add to it")

@@ -41,7 +41,9 @@ def run(first, end, folder="."):
 
 def deliver(day, name):
     values = np.random.default_rng([day, len(name)]).uniform(size=(3, 2))
-    pd.DataFrame(values, columns=["a", "b"]).assign(date=FIRST + timedelta(day)).to_parquet(f"data/{day}-{name}.parquet")
+    pd.DataFrame(values, columns=["a", "b"]).assign(date=FIRST + timedelta(day)).to_parquet(
+        f"data/{day}-{name}.parquet"
+    )
 
 
 def is_killed_at(step, day):

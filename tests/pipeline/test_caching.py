@@ -38,7 +38,9 @@ def test_an_unchanged_run_touches_no_output_and_loads_no_engine(project):
     project("name: demo", "name: demo # a comment changes no node")
     for result in (dalgo.run("p.yaml"), dalgo.run("p.yaml")):
         assert {node.status for node in result.nodes.values()} == {"cached"}
-        assert result.nodes["rule"].metrics == first.nodes["rule"].metrics and result.nodes["scored"].rows == 600
+        assert (
+            result.nodes["rule"].metrics == first.nodes["rule"].metrics and result.nodes["scored"].rows == 600
+        )
         assert result.outputs["scored"][1:3] == (600, "cached")
         np.testing.assert_array_equal(result.models["rule"].coef_, first.models["rule"].coef_)
     assert identities() == before
@@ -100,7 +102,12 @@ def test_the_clock_and_chance_are_never_cached(project, sql):
 
 
 def test_a_check_on_the_time_runs_each_time_but_what_follows_does_not(project):
-    project("  scored:\n    from", "    checks: [year(now()) > 2000]\n  scored:\n    from", "high: a", "uuid: 1\n          high: uuid * a")
+    project(
+        "  scored:\n    from",
+        "    checks: [year(now()) > 2000]\n  scored:\n    from",
+        "high: a",
+        "uuid: 1\n          high: uuid * a",
+    )
     ran()
     assert ran() == {"labelled": "its checks depend on the time"}
 
@@ -147,8 +154,12 @@ def test_a_loaded_model_is_followed(project):
 
 
 def test_a_table_that_is_not_saved_has_its_model_fitted_again(project):
-    panel = "  panel: {from: points, algorithm: multiplicative_weights, features: [a, b], params: {rate: adahedge, loss_range: [-99, 99]}}\n"
-    project("outputs:\n", panel + "outputs:\n  panel.predictions: out/rounds.parquet\n  panel.weights: out/w.csv\n")
+    panel = ("  panel: "
+    "{from: points, algorithm: multiplicative_weights, features: [a, b], params: {rate: adahedge, loss_range: [-99, 99]}}\n")
+    project(
+        "outputs:\n",
+        panel + "outputs:\n  panel.predictions: out/rounds.parquet\n  panel.weights: out/w.csv\n",
+    )
     ran()
     whole = snapshot(Path("out"))
     os.remove("out/w.csv")
@@ -210,7 +221,8 @@ tables:
       - join: {{with: names, on: key}}
       - derive: {{y: {formula}, hour: hour(to_timestamp(0))}}
   kept: {{from: named, steps: [filter: x > $cut], checks: [{check}]}}
-  sums: {{from: kept, steps: [{{predict: line}}, aggregate: {{by: [name, hour], values: {{p: sum(prediction)}}}}]}}
+  sums: {{from: kept, steps: [{{predict: line}}, aggregate: {{by: [name, hour], values: {{p:
+  sum(prediction)}}}}]}}
 models:
   line: {{from: named, algorithm: ridge, features: [x], target: y, params: {{alpha: $k}}}}
 outputs:
@@ -239,7 +251,10 @@ def test_any_sequence_of_edits_and_runs_equals_a_run_from_nothing(rounds):
         return snapshot(folder / "out")
 
     def write_part(number, shift=0):
-        pq.write_table(dalgo.table({"x": np.arange(6.0) + number + shift, "key": np.arange(6) % 2}).to_arrow(), here / f"data/{number}.parquet")
+        pq.write_table(
+            dalgo.table({"x": np.arange(6.0) + number + shift, "key": np.arange(6) % 2}).to_arrow(),
+            here / f"data/{number}.parquet",
+        )
 
     with tempfile.TemporaryDirectory() as folder:
         here, fresh, counts = Path(folder, "a"), Path(folder, "b"), dict.fromkeys(ACTIONS, 0)
@@ -257,10 +272,15 @@ def test_any_sequence_of_edits_and_runs_equals_a_run_from_nothing(rounds):
                 elif action == "names":
                     write_text(here / "names.csv", f"key,name\n0,a{counts['names']}\n1,b\n")
                 elif action in ("delete", "uncache"):
-                    shutil.rmtree(here / ("out/kept" if action == "delete" else ".dalgo/p.cache"), ignore_errors=True)
+                    shutil.rmtree(
+                        here / ("out/kept" if action == "delete" else ".dalgo/p.cache"), ignore_errors=True
+                    )
                 elif action == "alter":
                     write_text(here / "out/sums.csv", "altered")
-            write_text(here / "p.yaml", EDITED.format(**{key: each[counts[key] % 2] for key, each in CHOICES.items()}))
+            write_text(
+                here / "p.yaml",
+                EDITED.format(**{key: each[counts[key] % 2] for key, each in CHOICES.items()}),
+            )
             if "only" in actions:
                 outcome(here, only="line")
                 continue

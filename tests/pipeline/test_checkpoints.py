@@ -66,7 +66,9 @@ def test_a_run_resumes_a_fit_from_its_checkpoint_unless_anything_changed(project
     assert not list(Path(".dalgo").glob("*/checkpoint-*"))
 
 
-@pytest.mark.parametrize("named", [("os", "system"), ("dalgo.pipeline.runner", "run"), ("dalgo.pipeline.state", "Path")])
+@pytest.mark.parametrize(
+    "named", [("os", "system"), ("dalgo.pipeline.runner", "run"), ("dalgo.pipeline.state", "Path")]
+)
 def test_a_checkpoint_can_name_only_dalgos_own_classes(named):
     with pytest.raises(ValueError, match="not a class of dalgo"):
         summaries.from_bytes(json.dumps(["record", *named, ["tuple", []]]).encode() + b"\n")

@@ -18,12 +18,25 @@ def test_history_has_each_runs_inputs_parameters_rows_metrics_checks_and_errors(
     project("from: points", "from: pints")
     cli("run", "p.yaml")
     mistaken, failed, cached, first = json.loads(cli("history", "p.yaml", "--json").stdout)
-    assert (first["status"], first["params"], first["nodes"]["points"]["input"]["files"]) == ("done", {"cut": "0", "k": "2"}, 2)
+    assert (first["status"], first["params"], first["nodes"]["points"]["input"]["files"]) == (
+        "done",
+        {"cut": "0", "k": "2"},
+        2,
+    )
     assert first["nodes"]["scored"]["rows"] == cached["nodes"]["scored"]["rows"] == 600
-    assert first["nodes"]["rule"]["metrics"] == cached["nodes"]["rule"]["metrics"] == failed["nodes"]["rule"]["metrics"]
+    assert (
+        first["nodes"]["rule"]["metrics"]
+        == cached["nodes"]["rule"]["metrics"]
+        == failed["nodes"]["rule"]["metrics"]
+    )
     assert [run["nodes"]["rule"]["checks"][0]["status"] for run in (first, failed)] == ["passed", "failed"]
-    assert failed["params"]["k"] == "3" and "accuracy > 1" in failed["error"] and "'pints'" in mistaken["error"]
-    assert "5 cached" in cli("history", "p.yaml").stdout and "Checks" in cli("history", "p.yaml", "--run", 3).stdout
+    assert (
+        failed["params"]["k"] == "3" and "accuracy > 1" in failed["error"] and "'pints'" in mistaken["error"]
+    )
+    assert (
+        "5 cached" in cli("history", "p.yaml").stdout
+        and "Checks" in cli("history", "p.yaml", "--run", 3).stdout
+    )
     assert cli("history", "p.yaml", "--run", 9).exit_code == 2
 
 
@@ -38,7 +51,12 @@ def test_history_is_bounded_and_has_a_version(project, cli):
 
 
 def test_the_environment_fills_parameters_and_none_of_its_values_is_kept_or_shown(project, cli, monkeypatch):
-    edits = ("params:", "env: {k: CLUSTERS, salt: SALT}\nparams:\n  api_token: none", "high: a", "tag: md5($salt || $api_token)\n          high: a")
+    edits = (
+        "params:",
+        "env: {k: CLUSTERS, salt: SALT}\nparams:\n  api_token: none",
+        "high: a",
+        "tag: md5($salt || $api_token)\n          high: a",
+    )
     project(*edits)
     assert "SALT is not set" in cli("run", "p.yaml").stderr
     monkeypatch.setenv("SALT", "s3cr3t-one")
@@ -58,7 +76,12 @@ def test_the_environment_fills_parameters_and_none_of_its_values_is_kept_or_show
 
 
 def test_users_text_is_plain_in_the_terminal(project, cli):
-    project("  scored:\n    from", "    checks: [{accepted: {column: kind, values: ['[bold]', '<script>']}, warn: true}]\n  '[red]x':\n    from", "  scored: out", "  '[red]x': out")
+    project(
+        "  scored:\n    from",
+        "    checks: [{accepted: {column: kind, values: ['[bold]', '<script>']}, warn: true}]\n  '[red]x':\n    from",
+        "  scored: out",
+        "  '[red]x': out",
+    )
     printed = cli("run", "p.yaml").stdout + cli("history", "p.yaml", "--run", 1).stdout
     assert printed.count("[red]x") == 4 and "['[bold]', '<script>']" in printed
 
@@ -78,7 +101,10 @@ def test_of_two_runs_started_together_one_writes_and_a_killed_one_leaves_no_lock
     write_files(tmp_path / "data", {"x": [1, 2]})
     write_text(tmp_path / "steps.py", WAITING)
     step = f"python: {{function: 'steps:wait', batches: arrow, params: {{folder: {tmp_path}}}}}"
-    file = write_text(tmp_path / "p.yaml", f"{{sources: {{a: data}}, tables: {{b: {{from: a, steps: [{step}]}}}}, outputs: {{b: out}}}}")
+    file = write_text(
+        tmp_path / "p.yaml",
+        f"{{sources: {{a: data}}, tables: {{b: {{from: a, steps: [{step}]}}}}, outputs: {{b: out}}}}",
+    )
     runs = [subprocess.Popen([*COMMAND, "run", file], stderr=subprocess.PIPE, text=True) for _ in range(2)]
     try:
         wait_for(lambda: any(tmp_path.glob("inside-*")) and any(run.poll() is not None for run in runs))
@@ -102,7 +128,11 @@ def test_of_two_runs_started_together_one_writes_and_a_killed_one_leaves_no_lock
         ("scored: out/scored", "scored: {path: out/scored, versioned: true}", "`versioned` is for a model"),
         ("scored: out/scored", "scored: {path: s.csv, replace_where: a > 0}", "needs a folder"),
         ("scored: out/scored", "scored: {path: s, replace_where: c > 0}", "unknown column 'c'"),
-        ("scored: out/scored", "scored: {path: s, replace_where: a > year(now())}", "the same rows each time"),
+        (
+            "scored: out/scored",
+            "scored: {path: s, replace_where: a > year(now())}",
+            "the same rows each time",
+        ),
         ("rule: out/rule.dalgo", "rule: {path: m, publish_if: {metric: auc}}", "Did you mean 'roc_auc'"),
         ("rule: out/rule.dalgo", "groups: {path: m, publish_if: {metric: inertia}}", "needs a `holdout`"),
         ("rule: out/rule.dalgo", "rule: {path: data/m, versioned: true}", "lies inside the input"),

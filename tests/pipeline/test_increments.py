@@ -32,7 +32,9 @@ def during(first, last):
 def deliver(number, name=None, rows=4, seed=0):
     """A file of that day's rows."""
     values = np.random.default_rng([number, seed]).uniform(size=(rows, 3))
-    frame = pd.DataFrame(values, columns=["a", "b", "y"]).assign(date=day(number), kind=(["a/b", "007", None, "%41"] * rows)[:rows])
+    frame = pd.DataFrame(values, columns=["a", "b", "y"]).assign(
+        date=day(number), kind=(["a/b", "007", None, "%41"] * rows)[:rows]
+    )
     Path("data").mkdir(exist_ok=True)
     frame.to_parquet(f"data/{name or number}.parquet")
 
@@ -44,7 +46,9 @@ def rows_at(path):
 def assert_same_rows(path, expected):
     pd.testing.assert_frame_equal(rows_at(path), expected)
     if Path(path, "_delta_log").exists():  # as another reader sees it
-        assert sorted(DeltaTable(path).to_pyarrow_dataset().to_table(columns=["a"])["a"].to_pylist()) == list(expected.a)
+        assert sorted(DeltaTable(path).to_pyarrow_dataset().to_table(columns=["a"])["a"].to_pylist()) == list(
+            expected.a
+        )
 
 
 def files_of(path):
@@ -110,7 +114,10 @@ def test_a_row_outside_replace_where_fails_the_run(moved, cli):
     result = cli("run", "p.yaml", "--set", "start=2013-01-01", "--set", "end=2013-01-02")
     assert result.exit_code == 1 and "a row lies outside `replace_where`" in result.stderr
     assert snapshot(Path("out")) == before
-    assert "`start` before `end`" in cli("run", "p.yaml", "--set", "start=2013-01-02", "--set", "end=2013-01-02").stderr
+    assert (
+        "`start` before `end`"
+        in cli("run", "p.yaml", "--set", "start=2013-01-02", "--set", "end=2013-01-02").stderr
+    )
     assert "expected a date" in cli("run", "p.yaml", "--set", "start=yesterday").stderr
 
 
@@ -221,7 +228,9 @@ def test_appended_rows_outlast_their_files_and_their_definitions(format):
     expected = rows_at("data")
     os.remove("data/1.parquet"), os.chmod("data/2.parquet", 0o600), deliver(3)
     assert run(factor=2).detail == "1 file new"
-    expected = pd.concat([expected, rows_at("data/3.parquet").eval("b = 2 * b")]).sort_values("a", ignore_index=True)
+    expected = pd.concat([expected, rows_at("data/3.parquet").eval("b = 2 * b")]).sort_values(
+        "a", ignore_index=True
+    )
     assert dalgo.run("p.yaml", {"factor": 2}, force=True).outputs["rows"].detail == "1 file taken again"
     assert_same_rows("out", expected)
     if format == "delta":
@@ -270,7 +279,9 @@ def resumed(mode="false", schedule=""):
         mode=mode,
         schedule=schedule,
         steps="filter: date >= $start AND date < $end" * is_windowed,
-        rounds="{path: out/rounds, replace_where: date >= $start AND date < $end}" if is_windowed else "out/rounds",
+        rounds="{path: out/rounds, replace_where: date >= $start AND date < $end}"
+        if is_windowed
+        else "out/rounds",
     )
     write_text(Path("p.yaml"), text)
 
@@ -287,7 +298,15 @@ def test_a_model_that_resumes_by_interval_counts_no_row_twice():
     resumed()
     for number in (1, 2, 3, 5, 6, 7, 8):
         deliver(number)
-    for first, last in ((1, 1), (2, 2), (2, 2), (1, 3), (2, 4), (4, 4), (7, 7)):  # retries, lookback and a gap
+    for first, last in (
+        (1, 1),
+        (2, 2),
+        (2, 2),
+        (1, 3),
+        (2, 4),
+        (4, 4),
+        (7, 7),
+    ):  # retries, lookback and a gap
         dalgo.run("p.yaml", during(first, last))
         dalgo.run("p.yaml", during(first, last), force=first == 2)
         assert_has_learned(dalgo.read("data").filter(f"day(date) <= {last}"))
@@ -335,7 +354,8 @@ def test_a_classifier_resumes_as_partial_fit_does():
         sources: {new: {path: data, incremental: append}}
         tables: {rows: {from: new, steps: [derive: {label: "(y * (1 + day(date)))::INT // 2"}]}}
         models:
-          m: {from: rows, algorithm: sgd_classifier, features: [a, b], target: label, resume: true, classes: [0, 1, 2]}
+          m: {from: rows, algorithm: sgd_classifier, features: [a, b], target: label, resume: true,
+          classes: [0, 1, 2]}
         outputs: {m: m.dalgo}
         """,
     )
@@ -353,5 +373,7 @@ def test_a_classifier_resumes_as_partial_fit_does():
 
 
 def test_a_month_with_retries_late_files_and_kills_equals_the_month_at_once():
-    result = subprocess.run([sys.executable, ROOT / "tests/pipeline/month.py"], capture_output=True, text=True, timeout=500)
+    result = subprocess.run(
+        [sys.executable, ROOT / "tests/pipeline/month.py"], capture_output=True, text=True, timeout=500
+    )
     assert result.returncode == 0, result.stderr

@@ -81,11 +81,16 @@ def test_a_model_cannot_win_by_dropping_the_hard_rows(rows):
     assert result.nodes["line"].metrics["rmse"] < first.nodes["line"].metrics["rmse"] - 0.5
     easy = rows[300:].dropna()
     assert result.outputs["line"].status == "kept"
-    assert f"production's {root_mean_squared_error(easy.y, old.predict(easy)):.5g}" in result.outputs["line"].detail
+    assert (
+        f"production's {root_mean_squared_error(easy.y, old.predict(easy)):.5g}"
+        in result.outputs["line"].detail
+    )
 
 
 def test_a_hashed_holdout_is_the_same_rows_for_both(rows):
-    write_text(Path("p.yaml"), PIPELINE.replace("{time: t, last: 100}", "0.3").replace("    versioned: true\n", ""))
+    write_text(
+        Path("p.yaml"), PIPELINE.replace("{time: t, last: 100}", "0.3").replace("    versioned: true\n", "")
+    )
     rmse = run("abc").nodes["line"].metrics["rmse"]
     assert f"does not beat production's {rmse:.5g}" in run("ab").outputs["line"].detail
     assert Path("models/line").is_file() and in_use(rows) == "abc"
@@ -133,7 +138,9 @@ def test_the_example_retrains_behind_its_gate_and_scores_each_night(tmp_path, cl
     cli("example", "scheduled", tmp_path)
     weekly, nightly = tmp_path / "pipeline.yaml", tmp_path / "nightly.yaml"
     assert cli("backfill", weekly, "--from", "2013-01-28", "--to", "2013-02-18").exit_code == 0
-    statuses = [run["outputs"]["lateness"]["status"] for run in json.loads(cli("history", weekly, "--json").stdout)]
+    statuses = [
+        run["outputs"]["lateness"]["status"] for run in json.loads(cli("history", weekly, "--json").stdout)
+    ]
     assert statuses == ["written", "kept", "written"]
     assert cli("backfill", nightly, "--from", "2013-02-18", "--to", "2013-02-21").exit_code == 0
     flights = pd.read_parquet(ROOT / "pipelines/data/flights").query("month == 2 and 18 <= day < 21")
