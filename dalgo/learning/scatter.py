@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from dalgo.numerics.arrays import Floats, Integers
+from dalgo.numerics.blas import single_threaded_blas
 from dalgo.numerics.matrix import Matrix
 from dalgo.numerics.randomness import Generator
 
@@ -33,7 +34,8 @@ class Scatter:
         """Each `cluster`, and then up to two terms as they are, or else the two principal components."""
         points = self._rows.points(np.arange(len(self._rows)))
         if len(terms) > 2:
-            points, terms = _on_principal_plane((points - points.mean(axis=0)) * scale, generator)
+            with single_threaded_blas():
+                points, terms = _on_principal_plane((points - points.mean(axis=0)) * scale, generator)
         names = [f"{term} (the feature)" if term == "cluster" else term for term in terms]
         return pa.table([assign(self._rows), *points.T], names=["cluster", *names])
 
