@@ -30,8 +30,9 @@ def load(path: str | os.PathLike[str]) -> Model:
         return find_algorithm(saved.report.algorithm).restored(saved)
 
     location = storage.locate(path)
-    if (versions := Versions.at(location)).production is not None:
+    if not storage.is_file(location):
+        versions = Versions.at(location)
+        if versions.production is None:
+            raise UsageError(f"there is no saved model at {location}")
         location = versions.file(versions.production)
-    elif os.path.isdir(location):
-        raise UsageError(f"there is no saved model at {location}, which is a folder with no versions")
     return saving.read(location, restored)

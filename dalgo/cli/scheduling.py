@@ -56,8 +56,6 @@ def backfill(
         periods = periods_to_fill(pipeline, start, end, datetime.now(UTC))
         for name in overwritten(pipeline):
             _log(f"warning: the output {name} has no replace_where, so it will hold only the last period")
-        # A local cluster is started once. A run must be told of an existing one, which may not see its cache.
-        shared, each = ({}, options.session()) if options.scheduler else (options.session(), {})
 
         def run(period: Interval) -> RunResult:
             with showing_progress() as observer:
@@ -68,10 +66,9 @@ def backfill(
                     state_dir=options.state_dir,
                     observer=observer,
                     trigger="backfill",
-                    **each,
                 )
 
-        with session(**shared):
+        with session(**options.session()):
             fill(periods, run, _log)
 
 

@@ -12,7 +12,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from dalgo.errors import DalgoError, DataError, UsageError
+from dalgo.errors import DalgoError, DataError
 from dalgo.learning.columns import Columns
 from dalgo.learning.encoding import Encoding
 from dalgo.learning.report import Report
@@ -48,7 +48,7 @@ def write(model: Saved, location: str) -> None:
 def read(path: str, restore: Callable[[Saved], Restored]) -> Restored:
     """`restore` makes a model of what was saved; nested models come first."""
     if not storage.exists(path):
-        raise UsageError(f"there is no saved model at {path}")
+        raise DataError(f"the saved model {path} is missing")
     try:
         with storage.reading(path) as file, zipfile.ZipFile(io.BytesIO(file.read())) as archive:
             index = json.loads(archive.read(_INDEX))

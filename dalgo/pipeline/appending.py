@@ -34,7 +34,8 @@ def append(
     feed, before = spine.feed, destination.contents()
     if feed.appends and before.parts and not before.manifest:
         raise DataError(
-            f"{destination.location} does not say which files its rows are from; move it away, or add to another path"
+            f"{destination.location} does not say which files its rows are from; "
+            "move it away, or add to another path"
         )
     manifest = before.manifest or {"version": MANIFEST_VERSION, "batches": [], "parts": {}, "columns": None}
     if manifest["version"] > MANIFEST_VERSION:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from dalgo.engine.observer import Observer
-from dalgo.engine.session import session
+from dalgo.engine.session import current_session, session
 from dalgo.errors import CheckError, DalgoError, DataError, without_secrets
 from dalgo.pipeline import appending, destinations, production
 from dalgo.pipeline.cache import Cache
@@ -61,8 +61,7 @@ class Execution:
 
     def run(self, where: Mapping[str, Any]) -> None:
         """`where` are the session's options."""
-        if where["scheduler"] is None:  # a cluster's workers need not see the cache
-            self._plan.stash = self._stashed
+        self._plan.stash, self._plan.listed = self._stashed, self._changes.prints.files
         self._models.foresee()
         self._models.require_tables()
         has_work = bool(self._models.to_fit or self._changes.stale_tables() or self._changes.stale_outputs())
@@ -85,7 +84,10 @@ class Execution:
         plan, changes = self._plan, self._changes
         sources = [node.path(node.spec.path) for node in changes.nodes if isinstance(node.spec, SourceSpec)]
         written = [changes.destinations[output.name] for output in self._changes.stale_outputs()]
-        require_visible(sources, [each.location for each in written if each.format != "model"])
+        require_visible(
+            filter(changes.prints.files.get, sources),
+            [each.location for each in written if each.format != "model"],
+        )
         plan.include(name for name in self._changes.stale_tables() if name not in self._on_spine)
         self._models.outline()
         for output in self._changes.stale_outputs():
@@ -168,10 +170,11 @@ class Execution:
     def _stashed(self, node: NodeDefinition, rows: Node) -> Node:
         """Only where its own steps are costly, and another node reads it."""
         assert isinstance(node.spec, TableSpec)
-        prints, is_read = (
-            self._changes.prints,
-            self._plan.readers[node.name] > (node.name in self._pipeline.outputs),
-        )
+        running = current_session()
+        if running.where and not running.owns_cluster:  # its workers need not see the cache
+            return rows
+        prints = self._changes.prints
+        is_read = self._plan.readers[node.name] > (node.name in self._pipeline.outputs)
         if not (is_read and self._cache.limit and any(step.is_costly for step in node.spec.steps)):
             return rows
         if prints.volatile and not prints.volatile.isdisjoint(self._pipeline.lineage(node.name)):
@@ -198,10 +201,8 @@ class Execution:
                 )
                 return Published(destination.location, None)
             if spine := self._increments.outputs.get(name):
-                fingerprint, force = (
-                    changes.prints.of_spine(spine.names),
-                    not changes.forced.isdisjoint(spine.names),
-                )
+                fingerprint = changes.prints.of_spine(spine.names)
+                force = not changes.forced.isdisjoint(spine.names)
                 count, detail = appending.append(
                     destination, spine, fingerprint, force, self._part, self._publication
                 )
@@ -246,9 +247,7 @@ class Execution:
                 with suppress(DalgoError), session(observer=_NoPasses()):
                     self._results[name].rows, done[name] = self._count(rows), self._results[name]
         self._changes.record_nodes(done)
-        current = {self._changes.prints.of(name) for name in self._results} | set(
-            self._changes.model_keys.values()
-        )
+        current = {*map(self._changes.prints.of, self._results), *self._changes.model_keys.values()}
         is_whole = len(self._results) == len(self._pipeline.nodes)
         self._cache.prune(
             [each.folder.name for each in self._models.entries.values()], current if is_whole else None

@@ -7,7 +7,7 @@ from dalgo.errors import listing
 from dalgo.pipeline.checks import as_check
 from dalgo.pipeline.definitions import BOUNDS, Definition, NodeDefinition, Pipeline
 from dalgo.pipeline.parameters import mentioned
-from dalgo.pipeline.spec import ModelSpec, OutputSpec, SourceSpec, TableSpec
+from dalgo.pipeline.spec import OutputSpec, SourceSpec, TableSpec
 from dalgo.pipeline.stamps import code_version, content_digest, digest, installed, listed, stamp, unrepeatable
 from dalgo.tables.sources.files import File
 from dalgo.tables.sql import syntax
@@ -94,7 +94,11 @@ class Fingerprints:
         )
 
     def of_recipe(self, names: Iterable[str]) -> str:
-        """How these nodes are defined, whatever their data and their interval."""
+        """How these nodes are defined, whatever their data and their interval.
+
+        Stored states are known by it, so what goes into it, down to the ingredients' names, is a stored
+        format.
+        """
         return digest(
             [
                 sorted((k, v) for k, v in self._own[name].items() if k not in _NOT_LEARNED_FROM)
@@ -135,7 +139,7 @@ class Fingerprints:
             yield FILES, self._stamp(node.path(path))
         for index, check in enumerate(spec.checks):
             with node.placing("checks", index):
-                if _is_volatile([as_check(check).sql]) and not isinstance(spec, ModelSpec):
+                if _is_volatile([as_check(check).sql]):
                     self.volatile_checks[node.name] = unrepeatable()
 
     def _of_steps(self, node: NodeDefinition, spec: TableSpec) -> Iterator[tuple[str, str]]:

@@ -14,7 +14,8 @@ from dalgo.pipeline.steps import holds_sql
 
 _REFERENCE = re.compile(r"\$\$|\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)\}")
 _SECRET_NAME = re.compile(
-    r"passw|passphrase|secret|token|credential|salt|(api|access|private)_?key", re.IGNORECASE
+    r"(passw(or)?d|passphrase|secret|token|credentials?|salt|(api|access|private|secret)_?key)\b",
+    re.IGNORECASE,
 )
 _KINDS = (
     (bool, "true or false"),
@@ -74,7 +75,7 @@ def shown(params: Mapping[str, Any], variables: Mapping[str, str]) -> dict[str, 
 
 def _hide(name: str, value: Any, instead: str) -> None:
     # A short value, such as `prod`, is no secret, and hiding it would garble other words.
-    if isinstance(value, str) and len(value) >= (4 if _SECRET_NAME.search(name) else 8):
+    if isinstance(value, str) and len(value) >= (6 if _SECRET_NAME.search(name) else 8):
         hide(value, instead)
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import pyarrow as pa
 
@@ -18,6 +18,7 @@ from dalgo.pipeline.definitions import NodeDefinition, Pipeline
 from dalgo.pipeline.spec import ModelSpec, SourceSpec, TableSpec
 from dalgo.tables.node import Node
 from dalgo.tables.sources.files import File
+from dalgo.tables.sources.reading import source_files
 from dalgo.tables.sources.text_options import TextOptions
 from dalgo.tables.table import Table, read_source, table
 
@@ -39,6 +40,9 @@ class Plan:
         self.seconds: dict[str, float] = {}
         #: For each node that cannot be checked before a model is fitted, the reason.
         self.unchecked: dict[str, str] = {}
+        #  The files at each location, where a run has listed them, so that it reads those that it has
+        # stamped.
+        self.listed: Mapping[str, Sequence[File]] = {}
         #: May put another node in the place of a table's, that gives the same blocks.
         self.stash: Callable[[NodeDefinition, Node], Node] = lambda _, rows: rows
         self._sampled = sampled
@@ -70,7 +74,10 @@ class Plan:
                 self.models[node.name] = self._model(node, node.spec)
                 return
             if isinstance(node.spec, SourceSpec):
-                rows = self._source(node, node.spec)
+                location = node.path(node.spec.path)
+                rows = self._source(
+                    node, node.spec, *source_files(location, node.spec.format, self.listed.get(location, ()))
+                )
             else:
                 with node.placing("from"):
                     rows = self.table(node.spec.from_)
@@ -83,9 +90,7 @@ class Plan:
         """A source over just those files, or a table over the part of its `parent` that they give."""
         with node.placing():
             if isinstance(node.spec, SourceSpec):
-                return self._shared(
-                    node, self._source(node, node.spec.model_copy(update={"format": format}), files)
-                )
+                return self._shared(node, self._source(node, node.spec, format, files))
             assert parent is not None
             return self._shared(node, self._stepped(node, parent))
 
@@ -139,7 +144,7 @@ class Plan:
             rows.with_node(Counted(rows.node)) if rows.node.worth_keeping and node.kind == "table" else rows
         )
 
-    def _source(self, node: NodeDefinition, spec: SourceSpec, files: list[File] | None = None) -> Table:
+    def _source(self, node: NodeDefinition, spec: SourceSpec, format: str, files: list[File]) -> Table:
         nulls = None if spec.nulls is None else [str(marker) for marker in spec.nulls]
         options = TextOptions(
             spec.delimiter,
@@ -152,7 +157,7 @@ class Plan:
             spec.date_format,
         )
         return read_source(
-            node.path(spec.path), spec.format, spec.types, options, self.pipeline.scope, self._sampled, files
+            node.path(spec.path), format, spec.types, options, self.pipeline.scope, self._sampled, files
         )
 
     def _model(self, node: NodeDefinition, spec: ModelSpec) -> Model:

@@ -62,9 +62,7 @@ class NodeResult:
             "metrics": {
                 name: value if math.isfinite(value) else None for name, value in self.metrics.items()
             },
-            "checks": [
-                check._replace(message=without_secrets(check.message))._asdict() for check in self.checks
-            ],
+            "checks": [CheckResult(*map(without_secrets, check))._asdict() for check in self.checks],
             "notes": [without_secrets(note) for note in self.notes],
         }
         return {key: value for key, value in given.items() if value not in (None, "", [], {})}

@@ -32,7 +32,6 @@ class Snapshot(NamedTuple):
     paths: list[str]  # relative to the table, unless they are URLs
     sizes: list[int]
     partitions: dict[str, pa.Array]
-    version: int
 
 
 class NewFile(NamedTuple):
@@ -64,7 +63,7 @@ def snapshot(location: str) -> Snapshot:
         )
         files = pa.table(table.get_add_actions(flatten=True))
     if not len(files):
-        return Snapshot(schema, [], [], {}, table.version())
+        return Snapshot(schema, [], [], {})
     partitions = {
         key: files[f"partition.{key}"].combine_chunks().cast(schema.field(key).type)
         for key in metadata.partition_columns
@@ -74,7 +73,6 @@ def snapshot(location: str) -> Snapshot:
         [unquote(path) for path in files["path"].to_pylist()],
         files["size_bytes"].to_pylist(),
         partitions,
-        table.version(),
     )
 
 

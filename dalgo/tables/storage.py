@@ -127,6 +127,13 @@ def exists(location: str) -> bool:
         return system.exists(path)
 
 
+def is_file(location: str) -> bool:
+    if not is_url(location):
+        return os.path.isfile(location)
+    with remote(location) as (system, path):
+        return system.isfile(path)
+
+
 def size(location: str) -> int:
     if not is_url(location):
         return os.path.getsize(location)

@@ -1,4 +1,4 @@
-"""A month, day by day, in a process that can fork: each day's first run is killed at another step of publishing."""
+"""A month, in a process that can fork: each day's first run is killed at another step of publishing."""
 
 import os
 import shutil

@@ -145,7 +145,8 @@ def test_a_python_step_follows_its_source_and_its_files_and_is_not_run_twice(pro
 def test_a_loaded_model_is_followed(project):
     write_text(
         Path("score.yaml"),
-        "{sources: {rows: data}, models: {m: {load: out/rule.dalgo}}, tables: {t: {from: rows, steps: [predict: m]}}}",
+        "{sources: {rows: data}, models: {m: {load: out/rule.dalgo}}, "
+        "tables: {t: {from: rows, steps: [predict: m]}}}",
     )
     ran(), ran("score.yaml"), ran("p.yaml", {"k": 4})
     assert ran("score.yaml") == {}
@@ -154,8 +155,11 @@ def test_a_loaded_model_is_followed(project):
 
 
 def test_a_table_that_is_not_saved_has_its_model_fitted_again(project):
-    panel = ("  panel: "
-    "{from: points, algorithm: multiplicative_weights, features: [a, b], params: {rate: adahedge, loss_range: [-99, 99]}}\n")
+    panel = (
+        "  panel: "
+        "{from: points, algorithm: multiplicative_weights, features: [a, b], "
+        "params: {rate: adahedge, loss_range: [-99, 99]}}\n"
+    )
     project(
         "outputs:\n",
         panel + "outputs:\n  panel.predictions: out/rounds.parquet\n  panel.weights: out/w.csv\n",

@@ -53,7 +53,7 @@ def test_history_is_bounded_and_has_a_version(project, cli):
 def test_the_environment_fills_parameters_and_none_of_its_values_is_kept_or_shown(project, cli, monkeypatch):
     edits = (
         "params:",
-        "env: {k: CLUSTERS, salt: SALT}\nparams:\n  api_token: none",
+        "env: {k: CLUSTERS, salt: SALT}\nparams:\n  api_token: s3cr3t-none",
         "high: a",
         "tag: md5($salt || $api_token)\n          high: a",
     )
@@ -78,7 +78,8 @@ def test_the_environment_fills_parameters_and_none_of_its_values_is_kept_or_show
 def test_users_text_is_plain_in_the_terminal(project, cli):
     project(
         "  scored:\n    from",
-        "    checks: [{accepted: {column: kind, values: ['[bold]', '<script>']}, warn: true}]\n  '[red]x':\n    from",
+        "    checks: [{accepted: {column: kind, values: ['[bold]', '<script>']}, warn: true}]\n"
+        "  '[red]x':\n    from",
         "  scored: out",
         "  '[red]x': out",
     )

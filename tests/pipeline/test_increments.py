@@ -11,6 +11,7 @@ import pytest
 from deltalake import DeltaTable
 
 import dalgo
+from dalgo.tables.outputs.publication import Publication
 from tests.helpers import ROOT, snapshot, write_text
 
 FORMATS = pytest.mark.parametrize("format", ["parquet", "delta"])
@@ -102,6 +103,25 @@ def test_replace_where_keeps_old_rows_through_new_columns_and_partitions_and_ref
     with pytest.raises(dalgo.DataError, match="'b' is float in the output but text in the new rows"):
         dalgo.run("p.yaml", during(3, 3))
     pd.testing.assert_frame_equal(rows_at("out"), found)
+
+
+@FORMATS
+def test_rows_that_another_writer_adds_meanwhile_are_not_lost(format, monkeypatch):
+    windowed(format)
+    deliver(1), deliver(2), deliver(3)
+    dalgo.run("p.yaml", during(1, 1))
+    commit = Publication.commit
+
+    def overtaken(publication):
+        monkeypatch.setattr(Publication, "commit", commit)
+        dalgo.run("p.yaml", during(3, 3), state_dir="elsewhere")
+        commit(publication)
+
+    monkeypatch.setattr(Publication, "commit", overtaken)
+    with pytest.raises(dalgo.DalgoError, match="another writer"):
+        dalgo.run("p.yaml", during(2, 2))
+    dalgo.run("p.yaml", during(2, 2))
+    assert_same_rows("out", rows_at("data"))
 
 
 @pytest.mark.parametrize("moved", ["date + 1", "NULL::DATE"])
@@ -286,10 +306,10 @@ def resumed(mode="false", schedule=""):
     write_text(Path("p.yaml"), text)
 
 
-def assert_has_learned(rows, rate="adahedge"):
+def assert_has_learned(rows, path="out/panel.dalgo"):
     options = {"features": ["a", "b"], "order_by": "date"}
-    expected = dalgo.MultiplicativeWeights(loss="squared", rate=rate).fit(rows, "y", **options)
-    found = dalgo.load("out/panel.dalgo")
+    expected = dalgo.MultiplicativeWeights(loss="squared", rate="adahedge").fit(rows, "y", **options)
+    found = dalgo.load(path)
     assert found.report_.metrics == pytest.approx(expected.report_.metrics, nan_ok=True)
     return expected
 
@@ -370,6 +390,21 @@ def test_a_classifier_resumes_as_partial_fit_does():
     write_text(Path("p.yaml"), Path("p.yaml").read_text().replace(", incremental: append", ""))
     with pytest.raises(dalgo.UsageError, match="rows that come only once"):
         dalgo.run("p.yaml")
+
+
+def test_what_the_first_release_of_these_formats_stored_goes_on(cli):
+    """A database, a resumed model, a manifest and model versions, after two days whose files are gone."""
+    shutil.unpack_archive(ROOT / "tests/fixtures/state-v1.zip")
+    deliver(3)
+    result = dalgo.run("p.yaml")
+    assert (result.number, result.outputs["panel"].detail) == (3, "version 3")
+    assert (
+        "2 ran" in cli("history", "p.yaml").stdout
+        and dalgo.load("models/v1.dalgo").report_.metrics["rounds"] == 4
+    )
+    deliver(1), deliver(2)
+    assert_same_rows("rows", rows_at("data"))
+    assert_has_learned(dalgo.read("data"), "models")
 
 
 def test_a_month_with_retries_late_files_and_kills_equals_the_month_at_once():

@@ -88,6 +88,19 @@ def test_a_run_cut_off_between_two_swaps_is_completed_by_the_next(project, monke
     assert sorted(os.listdir("out")) == ["centers.csv", "rule.dalgo", "scored"]
 
 
+def test_a_journal_of_format_1_is_completed(project):
+    new = write_text(Path(".late.csv.staging-0/new"), "x\n1\n").absolute()
+    swap = {
+        "kind": "swap",
+        "staging": str(new.parent),
+        "target": os.path.abspath("late.csv"),
+        "inode": new.stat().st_ino,
+    }
+    write_text(Path(".dalgo/demo.journal"), json.dumps({"version": 1, "changes": [swap]}))
+    dalgo.run("p.yaml", only="points")
+    assert Path("late.csv").read_text() == "x\n1\n"
+
+
 def test_two_runs_do_not_overlap(project, cli):
     Path("state").mkdir()
     with FileLock("state/demo.lock"):

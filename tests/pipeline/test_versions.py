@@ -18,7 +18,13 @@ sources: {rows: rows.parquet}
 tables:
   scored: {from: rows, steps: [predict: line]}
 models:
-  line: {from: rows, algorithm: linear_regression, features: $features, target: y, holdout: $holdout, missing: $missing}
+  line:
+    from: rows
+    algorithm: linear_regression
+    features: $features
+    target: y
+    holdout: $holdout
+    missing: $missing
 outputs:
   line:
     path: models/line

@@ -200,3 +200,20 @@ def test_a_secret_in_a_url_stays_out_of_messages():
     with pytest.raises(dalgo.UsageError) as error:
         dalgo.read("memory://me:hunter2@place/a.csv?signature=hunter2")
     assert "hunter2" not in str(error.value) and "place/a.csv" in str(error.value)
+
+
+def test_a_pipeline_on_s3_is_cached_takes_new_files_and_versions_its_model(s3, tmp_path):
+    file = write_text(
+        tmp_path / "p.yaml",
+        """
+        sources: {rows: {path: "s3://bucket/arrivals", incremental: true}}
+        models: {line: {from: rows, algorithm: linear_regression, features: [x], target: y}}
+        outputs: {rows: "s3://bucket/taken", line: {path: "s3://bucket/line", versioned: true}}
+        """,
+    )
+    for name, slope, detail in (("a", 2, "new"), ("b", 2, "new"), ("a", 4, "taken again")):
+        dalgo.table({"x": [0.0, 1.0], "y": [0.0, slope]}).write(f"s3://bucket/arrivals/{name}.parquet")
+        assert dalgo.run(file).outputs["rows"].detail == f"1 file {detail}"
+    assert {node.status for node in dalgo.run(file).nodes.values()} == {"cached"}
+    assert sorted(dalgo.read("s3://bucket/taken").to_arrow()["y"].to_pylist()) == [0, 0, 2, 4]
+    assert dalgo.load("s3://bucket/line").coef_ == pytest.approx([3])

@@ -22,8 +22,6 @@ class Contents(NamedTuple):
     parts: Mapping[str, str] = {}
     #: What the last writer said of the parts.
     manifest: Any = None
-    #: Of a Delta table.
-    version: int | None = None
 
     @staticmethod
     def of_folder(folder: str) -> "Contents":
@@ -47,7 +45,7 @@ class Contents(NamedTuple):
             return Contents()
         found = delta.snapshot(location)
         parts = dict(zip(found.paths, map(str, found.sizes), strict=True))
-        return Contents(parts, delta.manifest(location), found.version)
+        return Contents(parts, delta.manifest(location))
 
 
 class Update(NamedTuple):

@@ -62,7 +62,6 @@ def write_table(
             [part.path for part in parts],
             files,
             [name for name in update.before.parts if name not in kept] if kept else None,
-            update.before.version,
             update.describe(kept | new, list(new)) if update.describe else None,
         )
     )

@@ -3,11 +3,12 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 
-from dalgo.errors import UsageError, unknown_name
+from dalgo.errors import DalgoError, UsageError, unknown_name
 from dalgo.tables import storage
 from dalgo.tables.delta import is_ours, is_table
 from dalgo.tables.node import Node
@@ -70,6 +71,8 @@ class Destination:
     def write(self, node: Node, publication: Publication, update: Update = WHOLE) -> int:
         """Stage the table, and give the number of its rows."""
         target = storage.real(self.location)
+        if update is not WHOLE:
+            publication.conditions.append(partial(self._require_still, update.before))
         if self.format == "delta":
             rows = delta.write_table(node, target, self.partition_by, publication, update)
         elif self.is_folder:
@@ -82,6 +85,12 @@ class Destination:
             )
         node.counted(rows)
         return rows
+
+    def _require_still(self, before: Contents) -> None:
+        if self.contents().parts != before.parts:
+            raise DalgoError(
+                f"another writer changed {self.location} meanwhile, and its rows would be lost; run again"
+            )
 
     def overlaps(self, other: "Destination") -> bool:
         mine, theirs = storage.real(self.location), storage.real(other.location)

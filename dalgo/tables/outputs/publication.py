@@ -6,6 +6,7 @@ staging folder is locked while its writer lives, so a later run can tell abandon
 
 import json
 import os
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import TracebackType
@@ -50,13 +51,9 @@ class DeltaCommit(NamedTuple):
     files: list[delta.NewFile]
     #: The files that leave the table; None for all.
     removed: list[str] | None = None
-    #: The table's version, if the commit rests on what it held.
-    version: int | None = None
     manifest: Any = None
 
     def ready(self) -> "DeltaCommit":
-        if self.version is not None and delta.snapshot(self.target).version != self.version:
-            raise DalgoError(f"another writer changed the Delta table {self.target} meanwhile; run again")
         for staged in self.staged[:1]:
             storage.size(staged)  # raises if it is gone
         with storage.writing(f"{self.staging}/ready"):
@@ -85,6 +82,8 @@ class Publication:
         self._journal = journal
         self._changes: list[Swap | DeltaCommit] = []
         self._stagings: dict[str, str] = {}
+        #: Each raises if what was staged may no longer be published.
+        self.conditions: list[Callable[[], None]] = []
         self._made: list[Path] = []
         self._locks = ExitStack()
 
@@ -117,6 +116,8 @@ class Publication:
         self._changes.append(change)
 
     def commit(self) -> None:
+        for condition in self.conditions:
+            condition()
         changes = [change.ready() for change in self._changes]
         if self._journal is None:
             for change in changes:

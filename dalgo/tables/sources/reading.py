@@ -33,15 +33,18 @@ _NOTES = (".md", ".txt", ".crc", ".yaml", ".yml", ".log", ".pdf", ".html")
 _NOT_TEXT = (".xls", ".xlsx", ".ods", ".zip", ".orc", ".avro", ".feather", ".arrow", ".dalgo")
 
 
-def source_files(path: str, format: str | None) -> tuple[str, list[File]]:
-    """The format, and the files that hold the data. A Delta table has none: its log names them."""
+def source_files(path: str, format: str | None, found: Sequence[File] = ()) -> tuple[str, list[File]]:
+    """The format, and the files that hold the data. A Delta table has none: its log names them.
+
+    `found` are the path's files, if they have been listed.
+    """
     if format is not None and format not in FORMATS:
         raise unknown_name("format", format, FORMATS)
     if format == "delta" or (not is_pattern(path) and delta.is_table(path)):
         if format not in (None, "delta"):  # its folder also holds the files of earlier versions
             raise UsageError(f"{path} is a Delta table; leave `format` out", about=("format",))
         return "delta", []
-    return _of_one_format(find_files(path), format, path)
+    return _of_one_format(found or find_files(path), format, path)
 
 
 def open_source(
