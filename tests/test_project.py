@@ -9,8 +9,11 @@ import pytest
 
 import dalgo
 from dalgo.cli.reference import as_markdown
+from dalgo.learning.validation import validate
+from dalgo.pipeline.document import Document
 from dalgo.pipeline.examples import write_example
-from tests.helpers import ROOT
+from dalgo.pipeline.spec import FileSpec, TableSpec
+from tests.helpers import ROOT, write_text
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -29,12 +32,19 @@ def test_the_algorithm_reference_is_current():
 def test_links_lead_somewhere_and_samples_run(page, tmp_path, monkeypatch):
     for link in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
         assert (page.parent / link).exists(), link
+    if page.name == "tutorial.md":  # its samples build on one another, and have their own test
+        return
     monkeypatch.chdir(tmp_path)
     write_example("daily", tmp_path)
     for text in blocks(page, "yaml"):
+        sample = write_text(tmp_path / "sample.yaml", f"steps:\n{text}" if text.startswith("- ") else text)
         if "sources:" in text:
-            (tmp_path / "sample.yaml").write_text(text)
-            assert dalgo.run("sample.yaml").outputs
+            day = {"start": "2013-01-01", "end": "2013-01-02"} if "$start" in text else {}
+            assert all(each.rows != 0 for each in dalgo.run(sample, day).outputs.values())
+        elif text.startswith("- "):
+            validate(TableSpec, Document(sample).data | {"from": "flights"})
+        else:
+            validate(FileSpec, Document(sample).data)
     (tmp_path / "sample.py").write_text("\n".join(blocks(page, "python")))
     runpy.run_path("sample.py")
 

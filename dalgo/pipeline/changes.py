@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from dalgo.errors import unknown_name
 from dalgo.pipeline.definitions import Definition, Pipeline
 from dalgo.pipeline.destinations import destinations_of
 from dalgo.pipeline.fingerprints import Fingerprints
@@ -15,9 +14,7 @@ from dalgo.pipeline.state import State
 
 class Changes:
     def __init__(self, pipeline: Pipeline, state: State, force: bool, only: Sequence[str]) -> None:
-        for name in (name for name in only if name not in pipeline.nodes):
-            raise unknown_name("node", name, pipeline.nodes)
-        self._state, chosen = state, set(only or pipeline.nodes)
+        self._state, chosen = state, set(map(pipeline.node_of, only) if only else pipeline.nodes)
         #: Those that this run is about.
         self.nodes = pipeline.needed_by(chosen)
         self.outputs = {

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from dalgo.errors import without_secrets
@@ -81,5 +80,5 @@ class Receipts:
         self._path.unlink(missing_ok=True)
 
     def _key(self, variables: Sequence[str]) -> str:
-        values = [os.environ.get(name) for name in variables]
-        return digest(code_version(), installed(), str(Path.home()), self._call, values)
+        values = [os.environ.get(name) for name in (*variables, "HOME", "PYTHONPATH")]
+        return digest(code_version(), installed(), self._call, values)

@@ -35,11 +35,9 @@ class Stashed(RowForRow):
 
 def _whole(folder: Path) -> list[Path]:
     """A file for each partition, or none. Its name has its place, their number and its size."""
-    found = {tuple(map(int, file.stem.split("-"))): file for file in folder.glob("*.arrows")}
-    is_whole = all(
-        count == len(found) and size == file.stat().st_size for (_, count, size), file in found.items()
-    )
-    return [found[key] for key in sorted(found)] if is_whole else []
+    files = sorted(folder.glob("*.arrows"), key=lambda file: int(file.name.partition("-")[0]))
+    is_whole = all(file.stem == f"{at}-{len(files)}-{file.stat().st_size}" for at, file in enumerate(files))
+    return files if is_whole else []
 
 
 def _copying(blocks: Iterable[Block], index: int, folder: Path, count: int, room: int) -> Iterator[Block]:

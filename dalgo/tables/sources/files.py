@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import stat
 from collections.abc import Iterator
 from fnmatch import fnmatch
 from pathlib import Path
@@ -83,8 +84,8 @@ def _below(folder: str, path: str) -> list[str]:
 
 def _local_files(path: str, root: str) -> dict[str, tuple[int, storage.Stamp | None]]:
     matches = [""] if root == path else glob.glob("/".join(_below(root, path)), root_dir=root, recursive=True)
-    found = ((file, file.stat()) for match in matches for file in _files_under(Path(root, match)))
-    return {str(file): (status.st_size, storage.local_stamp(status)) for file, status in found}
+    found = (each for match in matches for each in _files_under(str(Path(root, match))))
+    return {file: (status.st_size, storage.local_stamp(status)) for file, status in found}
 
 
 def _remote_files(url: str, root: str) -> dict[str, tuple[int, storage.Stamp | None]]:
@@ -101,13 +102,16 @@ def _remote_files(url: str, root: str) -> dict[str, tuple[int, storage.Stamp | N
     return {file: (each["size"], storage.remote_stamp(each)) for file, each in listed.items()}
 
 
-def _files_under(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    if not path.is_dir():
-        yield path
-    elif (real := path.resolve()) not in above:  # a link back to a parent would never end
-        for child in path.iterdir():
-            if not _is_hidden(child.name):
-                yield from _files_under(child, above | {real})
+def _files_under(
+    path: str, above: frozenset[tuple[int, int]] = frozenset()
+) -> Iterator[tuple[str, os.stat_result]]:
+    status = os.stat(path)
+    if not stat.S_ISDIR(status.st_mode):
+        yield path, status
+    elif (real := (status.st_dev, status.st_ino)) not in above:  # a link back to a parent would never end
+        for name in os.listdir(path):
+            if not _is_hidden(name):
+                yield from _files_under(os.path.join(path, name), above | {real})
 
 
 def _is_hidden(name: str) -> bool:
