@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from dalgo.algorithms.catalogue import load
 from dalgo.engine.session import current_session
-from dalgo.errors import DataError
+from dalgo.errors import DataError, listing
 from dalgo.learning.inputs import Input
 from dalgo.learning.model import Incremental, Model
 from dalgo.learning.options import Holdout
@@ -18,8 +18,8 @@ from dalgo.pipeline.definitions import NodeDefinition
 from dalgo.pipeline.plan import Plan
 from dalgo.pipeline.results import NodeResult
 from dalgo.pipeline.resuming import Resumption, States
-from dalgo.pipeline.spec import ModelSpec
-from dalgo.pipeline.stamps import digest
+from dalgo.pipeline.spec import ModelSpec, SourceSpec
+from dalgo.pipeline.stamps import digest, listed
 from dalgo.tables.table import Table
 
 
@@ -56,17 +56,32 @@ def with_checkpoints(cache: Cache, key: str, result: NodeResult, fit: Callable[[
 
 
 def resumed(
-    plan: Plan, node: NodeDefinition, states: States, resumption: Resumption, rows: Table | None, cache: Cache
+    plan: Plan,
+    node: NodeDefinition,
+    states: States,
+    resumption: Resumption,
+    rows: Table | None,
+    cache: Cache,
+    result: NodeResult,
 ) -> tuple[Model, dict[str, Path]]:
     """Also gives the files of the states on the way to it, by key."""
     model, files = load(states.file(resumption.base)) if resumption.base else None, {}
     assert isinstance(node.spec, ModelSpec) and node.spec.from_ is not None
+    absent = []
     for learned, period in resumption.gaps:
         earlier = Plan(plan.pipeline.during(period))
         earlier.fitted = {name: each for name, each in plan.fitted.items() if name != node.name}
-        if model or earlier.table(node.spec.from_).count():
+        lineage = earlier.pipeline.needed_by([node.name])
+        if not all(
+            listed(each.path(each.spec.path)) for each in lineage if isinstance(each.spec, SourceSpec)
+        ):
+            absent.append(period)  # or a day that never had a file would hold up every later one
+        elif model or earlier.table(node.spec.from_).count():
             model = fitted(earlier, earlier.pipeline.nodes[node.name], before=model)
             files[learned.key] = cache.add_model(learned.key, model, NodeResult("model")).file
+    result.notes += [f"It learned nothing from {listing(absent)}, for which a source has no file."] * bool(
+        absent
+    )
     return fitted(plan, node, rows, model), files
 
 

@@ -204,7 +204,7 @@ class Modelling:
                     f"its table {self._lacking[name]} cannot be made again, since its last files are gone"
                 )
             rows = self._part_of(spine, resumption.files or [])[-1]
-        return fitting.resumed(self._plan, node, self._states[name], resumption, rows, self._cache)
+        return fitting.resumed(self._plan, node, self._states[name], resumption, rows, self._cache, result)
 
     def _enforce_checks(self, name: str) -> None:
         """They are cheap, so a cached model meets them as they are now."""

@@ -18,9 +18,9 @@ from dalgo.pipeline.definitions import NodeDefinition, Pipeline
 from dalgo.pipeline.spec import ModelSpec, SourceSpec, TableSpec
 from dalgo.tables.node import Node
 from dalgo.tables.sources.files import File
-from dalgo.tables.sources.reading import source_files
+from dalgo.tables.sources.reading import open_source, source_files
 from dalgo.tables.sources.text_options import TextOptions
-from dalgo.tables.table import Table, read_source, table
+from dalgo.tables.table import Table, table
 
 
 class Plan:
@@ -156,9 +156,8 @@ class Plan:
             spec.encoding,
             spec.date_format,
         )
-        return read_source(
-            node.path(spec.path), format, spec.types, options, self.pipeline.scope, self._sampled, files
-        )
+        location, scope = node.path(spec.path), self.pipeline.scope
+        return Table(open_source(location, format, files, spec.types, options, scope, self._sampled), scope)
 
     def _model(self, node: NodeDefinition, spec: ModelSpec) -> Model:
         if fitted := self.fitted.get(node.name, spec.load and node.path(spec.load)):

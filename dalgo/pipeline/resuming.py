@@ -146,7 +146,7 @@ class States:
         note = ""
         if gaps and (not base or base == own[-1]):
             note = (
-                f"It first learned from {counted(len(gaps), 'earlier period')}, from {gaps[0][1].start} on."
+                f"It first caught up on {counted(len(gaps), 'earlier period')}, from {gaps[0][1].start} on."
             )
         return Resumption(
             base,

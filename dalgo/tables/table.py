@@ -15,9 +15,8 @@ from dalgo.tables.blocks import empty_block, to_table
 from dalgo.tables.node import Node
 from dalgo.tables.outputs.destination import Destination
 from dalgo.tables.outputs.publication import Publication
-from dalgo.tables.sources.files import File
 from dalgo.tables.sources.memory import MemorySource
-from dalgo.tables.sources.reading import open_source
+from dalgo.tables.sources.reading import open_source, source_files
 from dalgo.tables.sources.text_options import TextOptions
 from dalgo.tables.sql.expression import Scope
 from dalgo.tables.steps import columns, derive, sampling, score
@@ -284,20 +283,10 @@ def read(
     Later expressions are evaluated in `timezone`.
     """
     options = TextOptions(delimiter, decimal, header, columns, skip, nulls, encoding, date_format)
-    return read_source(storage.locate(path), format, types or {}, options, Scope({}, timezone))
-
-
-def read_source(
-    path: str,
-    format: str | None,
-    types: Mapping[str, str],
-    options: TextOptions,
-    scope: Scope,
-    sampled: bool = False,
-    files: list[File] | None = None,
-) -> Table:
-    node, files = open_source(path, format, types, options, scope, sampled, files)
-    return Table(node, scope, frozenset([path, *(file.path for file in files)]))
+    location, scope = storage.locate(path), Scope({}, timezone)
+    format, files = source_files(location, format)
+    node = open_source(location, format, files, types or {}, options, scope)
+    return Table(node, scope, frozenset([location, *(file.path for file in files)]))
 
 
 def table(data: Any, *, timezone: str = "UTC") -> Table:

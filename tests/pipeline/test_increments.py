@@ -86,6 +86,7 @@ def test_replace_where_replaces_just_its_rows_however_they_are_stored(format, by
     os.remove("data/4.parquet")
     assert dalgo.run("p.yaml", during(4, 4)).outputs["days"].rows == 0
     assert_same_rows("out", rows_at("data"))
+    assert dalgo.run("p.yaml", during(4, 4)).outputs["days"].status == "cached"
     assert (others or by == "[]") and others.items() <= files_of("out").items()
 
 
@@ -200,7 +201,7 @@ def test_an_incremental_source_takes_late_changed_and_removed_files_once(format)
         published = run()
         assert rows is None or (published.rows, published.detail) == (rows, detail)
         assert_same_rows("out", rows_at("data"))
-        assert run().status == "cached"
+        assert dalgo.run("p.yaml").nodes["rows"].status == "cached"
     run(factor=2)
     assert_same_rows("out", rows_at("data").eval("b = 2 * b"))
 
@@ -341,6 +342,20 @@ def test_a_model_that_resumes_by_interval_counts_no_row_twice():
     os.rename("1.parquet", "data/1.parquet")
     deliver(2, seed=1)
     dalgo.run("p.yaml", during(2, 2), force=True), dalgo.run("p.yaml", during(8, 8))
+    assert_has_learned(dalgo.read("data"))
+
+
+def test_a_day_that_never_had_a_file_does_not_hold_up_a_model():
+    resumed()
+    write_text(
+        Path("p.yaml"), Path("p.yaml").read_text().replace("path: data,", "path: data/$start.parquet,")
+    )
+    for number in (1, 2, 4):
+        deliver(number, day(number))
+    dalgo.run("p.yaml", during(1, 1))
+    assert (
+        "nothing from [2013-01-03, 2013-01-04)" in dalgo.run("p.yaml", during(4, 4)).nodes["panel"].notes[0]
+    )
     assert_has_learned(dalgo.read("data"))
 
 

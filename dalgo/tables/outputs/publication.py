@@ -128,9 +128,12 @@ class Publication:
         with storage.writing(draft := f"{self._journal}.draft") as file:
             file.write(json.dumps({"version": _JOURNAL_VERSION, "changes": entries}).encode())
         os.replace(draft, self._journal)
-        self._complete_journal()
+        self._finish()  # now, since dropping an old link to a file that was kept changes its stamp
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._finish()
+
+    def _finish(self) -> None:
         with self._locks:
             self._complete_journal()  # an interrupt between two swaps; if this fails, the staging stays
         for staging, target in self._stagings.items():
@@ -138,6 +141,7 @@ class Publication:
         for folder in reversed(self._made):
             with suppress(OSError):
                 folder.rmdir()
+        self._stagings, self._made = {}, []
 
     def _complete_journal(self) -> None:
         if self._journal is None or not self._journal.exists():

@@ -137,14 +137,6 @@ def _widened(node: Node, schema: pa.Schema) -> Node:
     return Union([ParquetSource([], schema, {}), node])
 
 
-def _all_within(within: Expression, constants: Mapping[str, pa.Array]) -> bool:
-    """Whether the files' partition values alone show that all their rows are replaced."""
-    if not constants or not set(within.columns) <= constants.keys():
-        return False
-    keys = pa.record_batch(constants)
-    return evaluate([within], keys)[0].true_count == len(keys)
-
-
 class _Within(RowForRow):
     """The parent's rows, all of which must meet the condition."""
 

@@ -49,20 +49,15 @@ def source_files(path: str, format: str | None, found: Sequence[File] = ()) -> t
 
 def open_source(
     path: str,
-    format: str | None,
+    format: str,
+    files: Sequence[File],
     types: Mapping[str, str],
     options: TextOptions,
     scope: Scope,
     sampled: bool = False,
-    files: list[File] | None = None,
-) -> tuple[Node, list[File]]:
-    """The node, and the files that it reads. With `sampled`, text files are read only at their start.
-
-    `files`, with their `format`, are some of those that `source_files` gave.
-    """
+) -> Node:
+    """Over some or all of the `source_files`. With `sampled`, text files are read only at their start."""
     declared = {name: parse_type(text).arrow for name, text in types.items()}
-    if files is None or format is None:
-        format, files = source_files(path, format)
     allowed = _OPTIONS.get(format, asdict(options))
     for name, value in asdict(options).items():
         if value is not None and name not in allowed:
@@ -78,7 +73,7 @@ def open_source(
         node = BasketsSource(files, options, declared, sampled)
     else:
         node = CsvSource(files, options, declared, sampled)
-    return cast(node, types, scope), files
+    return cast(node, types, scope)
 
 
 def _of_one_format(files: Sequence[File], format: str | None, path: str) -> tuple[str, list[File]]:
