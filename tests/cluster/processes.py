@@ -12,6 +12,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+import dalgo
+from dalgo.tables import storage
+
 # Importing these is most of the cost of a new process, so it is done once, and each is forked from there.
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
@@ -21,7 +24,9 @@ _forks.set_forkserver_preload(
         "distributed.cli.dask_worker",
         "numba",
         "pandas",
-        "pydantic",
+        "pytest",
+        "dalgo.pipeline.runner",
+        __name__,
     ]
 )
 
@@ -52,7 +57,7 @@ class Processes:
     """A scheduler, and the workers that are started for it."""
 
     def __init__(self, folder, tls=None, prepare=None):
-        self.folder, self.tls, self._started = folder, tls or {}, []
+        self.folder, self.tls, self.workers, self._started = folder, tls or {}, [], []
         self._flags = [f"--{name.replace('_', '-')}={file}" for name, file in self.tls.items()]
         file = folder / "scheduler.json"
         self.scheduler = self.start(
@@ -63,7 +68,15 @@ class Processes:
 
     def start_worker(self, prepare=None):
         """`prepare` is called in the new process first."""
-        return self.start(become_worker, self.address, self.folder, prepare, *self._flags)
+        self.workers.append(self.start(become_worker, self.address, self.folder, prepare, *self._flags))
+        return self.workers[-1]
+
+    def keep_workers(self, count):
+        self.workers = [worker for worker in self.workers if worker.is_alive()]
+        while len(self.workers) < count:
+            self.start_worker()
+        with self.session() as session:
+            wait_until(lambda: len(session.client.nthreads()) == len(self.workers))
 
     def start(self, function, *arguments):
         log = self.folder / f"{len(self._started)}.log"
@@ -72,8 +85,6 @@ class Processes:
         return process
 
     def session(self, **options):
-        import dalgo
-
         return dalgo.session(scheduler=self.address, **self.tls, **options)
 
     def __enter__(self):
@@ -109,12 +120,13 @@ def _dask(folder, prepare, *arguments):
 
 def with_dalgo_from(folder):
     """Makes a process's dalgo the one in this folder, if there is any."""
+    for name in [name for name in sys.modules if name.partition(".")[0] == "dalgo"]:
+        del sys.modules[name]
     sys.path[:] = [str(folder), *(path for path in sys.path if not Path(path, "dalgo").exists())]
 
 
 def with_private(folder, copy):
     """Gives a process a folder of its own under a shared one's name, as another machine would have."""
-    from dalgo.tables import storage
 
     def redirected(function):
         return lambda path, **options: function(path.replace(str(folder), str(copy)), **options)
