@@ -131,6 +131,7 @@ class Modelling:
                 result.status, result.reason = ("cached", "") if stored else ("ran", self._reason(name))
                 model, passed = (load(stored), {}) if stored else self._fit(node, resumption)
                 fitting.describe(model, result)
+                result.passes = None if self._specs[name].load else result.passes
                 result.notes += [resumption.note] if resumption and resumption.note else []
                 entry = self._cache.add_model(self._keys[name], model, result)
             self.entries[name] = entry
@@ -203,7 +204,7 @@ class Modelling:
                     f"its table {self._lacking[name]} cannot be made again, since its last files are gone"
                 )
             rows = self._part_of(spine, resumption.files or [])[-1]
-        return fitting.resumed(self._plan, node, self._states[name], resumption, rows, self._cache)
+        return fitting.resumed(self._plan, node, self._states[name], resumption, rows, self._cache, result)
 
     def _enforce_checks(self, name: str) -> None:
         """They are cheap, so a cached model meets them as they are now."""
