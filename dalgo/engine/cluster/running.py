@@ -120,8 +120,9 @@ class Cluster:
             if isinstance(error, Exception) and not isinstance(error, Unreachable):
                 self.link.workers()  # an unfit newcomer, or a lost scheduler, is the better explanation
             if isinstance(error, KilledWorker):
+                other = "" if self.link.is_own else ", or because workers that joined late have no dalgo"
                 raise DalgoError(
-                    "several workers died on one task, most likely for want of memory"
+                    f"several workers died on one task, most likely for want of memory{other}"
                 ) from error
             if isinstance(error, CancelledError):
                 raise DalgoError(f"the Dask scheduler at {self.link.address} cancelled the work") from error
