@@ -14,9 +14,23 @@ from benchmarks.harness import Workload
 
 @contextmanager
 def on_workers(count, contender, path):
+    """`--workers 1` would give its worker a thread for each core."""
+    from distributed import LocalCluster
+
     import dalgo
 
-    with dalgo.session(workers=count), contender(path) as job:
+    with (
+        LocalCluster(
+            n_workers=count,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+            silence_logs="CRITICAL",
+        ) as cluster,
+        dalgo.session(scheduler=cluster.scheduler_address),
+        contender(path) as job,
+    ):
         yield job
 
 
