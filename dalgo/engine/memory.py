@@ -18,7 +18,7 @@ TASK_BYTES = 96 * 2**20
 SMALLEST_LIMIT = 500 * 10**6
 
 _SHARE_OF_MACHINE = 0.75
-_SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
+_SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE | re.ASCII)
 
 
 def parse_limit(limit: str | int) -> int:

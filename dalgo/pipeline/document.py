@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,20 +20,24 @@ DEEPEST = 32
 
 _MERGE = "tag:yaml.org,2002:merge"
 _SCALAR_TAGS = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|timestamp|value)")
+# What ruamel lets through, as for `%YAML 1.3`, `!!bool 2` or a moment after the year 9999.
+_UNWRAPPED = (ValueError, LookupError, OverflowError, AssertionError, TypeError)
 
 
 class Document:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    """With `text`, that one value is read in place of the file."""
+
+    def __init__(self, path: Path, text: str | None = None) -> None:
+        self.path, self._is_file = path, text is None
         #: For the keys and indices that lead to each value, its line and the value.
         self._entries: dict[Keys, tuple[int, Any]] = {}
         self._values = 0
         self._yaml = YAML(typ="safe", pure=True)
         self._yaml.max_depth = DEEPEST
-        root = self._compose()
-        if not isinstance(root, MappingNode):
+        root = self._compose(self._read() if text is None else text)
+        if self._is_file and not isinstance(root, MappingNode):
             raise self.error("expected a mapping with keys such as `sources`, `tables` and `outputs`", 1)
-        self.data: dict[str, Any] = self._convert(root, (), 1)
+        self.data: dict[str, Any] = root and self._convert(root, (), 1)
 
     def error(self, message: str, line: int) -> UsageError:
         error = UsageError(message)
@@ -57,7 +62,7 @@ class Document:
         )
         return next(equal, None) or next(within, None)
 
-    def _compose(self) -> Any:
+    def _read(self) -> bytes:
         try:
             with self.path.open("rb") as file:
                 text = file.read(LARGEST_FILE + 1)
@@ -65,6 +70,9 @@ class Document:
             raise UsageError(f"cannot read the pipeline file {self.path}: {error.strerror}") from None
         if len(text) > LARGEST_FILE:
             raise self.error(f"a pipeline file is at most {LARGEST_FILE // 2**20} MiB", 1)
+        return text
+
+    def _compose(self, text: bytes | str) -> Any:
         try:
             return self._yaml.compose(text)
         except YAMLError as error:
@@ -82,6 +90,8 @@ class Document:
                     ". Check the indentation, and quote any expression that holds `: ` or starts with a quote"
                 )
             raise self.error(problem, mark.line + 1 if mark else 1) from None
+        except _UNWRAPPED as error:
+            raise self.error(f"cannot read this as YAML: {error}", self._yaml.reader.line + 1) from None
 
     def _convert(self, node: Any, keys: Keys, line: int) -> Any:
         # Counted as they are expanded, since a few aliases can stand for millions of values.
@@ -115,6 +125,7 @@ class Document:
             self._values += 1
             if not isinstance(key, ScalarNode):
                 raise self.error("expected text as a key; a parameter is written $name, without braces", line)
+            key.value = self._text(key)
             if key.tag == _MERGE:
                 for other in [item] if isinstance(item, MappingNode) else item.value:
                     if not isinstance(other, MappingNode) or depth > DEEPEST or self._values > MOST_VALUES:
@@ -133,16 +144,23 @@ class Document:
             raise self.error(
                 f"the YAML tag {node.tag} is not allowed; quote a value that starts with `!`", line
             )
-        if str(node.tag).endswith("value"):
-            return node.value
+        if str(node.tag).endswith(("value", "str")):
+            return self._text(node)
         try:
             return self._yaml.constructor.construct_object(node)
-        except (ValueError, KeyError, YAMLError) as error:
+        except (YAMLError, *_UNWRAPPED) as error:
             raise self.error(f"cannot read {node.value!r}: {error}", line) from None
+
+    def _text(self, node: Any) -> str:
+        """JSON escapes a rare character as two halves. No path or query can hold one half, or a NUL."""
+        with suppress(UnicodeError):
+            if "\0" not in node.value:
+                return node.value.encode("utf-16", "surrogatepass").decode("utf-16")
+        raise self.error(f"{node.value[:60]!a} holds an escape that is not text", node.start_mark.line + 1)
 
     def _refuse_split_expressions(self, node: Any, children: Sequence[Any]) -> None:
         """Between brackets, YAML ends a value at any comma, even one inside `round(x, 2)`."""
-        for child in children if node.flow_style else ():
+        for child in children if node.flow_style and self._is_file else ():
             if isinstance(child, ScalarNode) and not child.style:
                 unquoted = re.sub(r"'[^']*'", "", child.value)
                 if unquoted.count("(") > unquoted.count(")") or "'" in unquoted:
@@ -151,8 +169,8 @@ class Document:
 
 
 def read_value(text: str) -> Any:
-    """A value typed on the command line, as YAML would read it."""
+    """A value typed on the command line, as a file's would be read."""
     try:
-        return YAML(typ="safe", pure=True).load(text)
-    except (YAMLError, ValueError):
+        return Document(Path(), text).data
+    except UsageError:
         return text

@@ -4,7 +4,7 @@ import base64
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote_to_bytes
 
 import pyarrow as pa
 
@@ -53,7 +53,15 @@ def partition_columns(
 
 def key_and_value(folder: str) -> tuple[str, str | None]:
     key, value = folder.split("=", 1)
-    return unquote(key), None if value == _NULL else unquote(value)
+    try:
+        return _unescaped(key), None if value == _NULL else _unescaped(value)
+    except UnicodeError:
+        raise DataError(f"the name of the folder {folder!a} is not UTF-8 text; rename it") from None
+
+
+def _unescaped(text: str) -> str:
+    """Strictly, since replacing bad bytes would give different values one name."""
+    return unquote_to_bytes(text).decode()
 
 
 def _typed(key: str, values: list[str | None], known: pa.DataType | None) -> pa.Array:

@@ -13,6 +13,9 @@ class ColumnType(NamedTuple):
     sql: str
 
 
+#: Arrow and Parquet have bounds of their own, not far above.
+DEEPEST_TYPE = 30
+
 _BY_NAME = {
     "text": ColumnType(pa.string(), "VARCHAR"),
     "integer": ColumnType(pa.int64(), "BIGINT"),
@@ -40,11 +43,13 @@ _ALIASES = {
     "datetime": "timestamp",
 }
 _ALREADY_PLAIN = {each.id for each in (pa.int64(), pa.int32(), pa.float64(), pa.float32(), pa.string())}
-_DECIMAL = re.compile(r"decimal\(\s*(\d+)\s*,\s*(\d+)\s*\)")
+_DECIMAL = re.compile(r"decimal\(\s*(\d{1,9})\s*,\s*(\d{1,9})\s*\)")
 
 
 def parse_type(name: str) -> ColumnType:
     key = str(name).strip().lower()
+    if key.count("list of ") > DEEPEST_TYPE:
+        raise UsageError(f"expected a type with at most {DEEPEST_TYPE} levels of `list of`", about=(name,))
     if key.startswith("list of "):
         item = parse_type(key.removeprefix("list of "))
         return ColumnType(pa.list_(item.arrow), f"{item.sql}[]")

@@ -10,7 +10,7 @@ from dalgo.errors import DataError
 
 _COMMENT = re.compile(r'("[^"]*")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 _TOKEN = re.compile(r'"[^"]*"|[{}();|]|[^\s{}();|,"]+')
-_TYPE = re.compile(r"discrete\[(\d+)\]")
+_TYPE = re.compile(r"discrete\[(\d{1,9})\]")
 
 
 def read_bif(text: str, path: str) -> dict[str, dict[str, Any]]:
@@ -52,7 +52,7 @@ class _Parser:
 
     def _probability(self, variables: dict[str, dict[str, Any]]) -> None:
         self._until("(")
-        names = [name for name in self._until(")") if name != "|"]
+        names = self._until(")", "|")
         for name in (name for name in names or [""] if name not in variables):
             raise self._error(f"the variable {name!r} has not been declared")
         entry, lines = variables[names[0]], dict[Any, Any]()
@@ -88,8 +88,8 @@ class _Parser:
             else:
                 raise self._error(f"did not expect {keyword[:40]!r}")
 
-    def _until(self, end: str) -> list[str]:
-        return [token.strip('"') for token in iter(lambda: self._next(end), end)]
+    def _until(self, end: str, separator: str = "") -> list[str]:
+        return [token.strip('"') for token in iter(lambda: self._next(end), end) if token != separator]
 
     def _next(self, awaited: str) -> str:
         if not (token := next(self._tokens, None)):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -60,7 +61,6 @@ def _survey(spans: list[Span]) -> Iterator[tuple[int, list[tuple[str, pa.Schema]
             table = _parse(span, offset, chunk, None)
             rows += len(table)
             schemas.append((span.file.path, pa.schema([(f.name, _as_written(f.type)) for f in table.schema])))
-            _refuse_rounded(table, span, offset, chunk)
     yield rows, schemas
 
 
@@ -73,19 +73,6 @@ def _as_written(arrow: pa.DataType) -> pa.DataType:
     return pa.string() if pa.types.is_timestamp(arrow) else arrow
 
 
-def _refuse_rounded(table: pa.Table, span: Span, offset: int, chunk: bytes) -> None:
-    """Arrow reads a whole number as a float if it is too long, or shares its column with a fraction."""
-    floats = [field.name for field in table.schema if pa.types.is_floating(field.type)]
-    large = [name for name in floats if (pc.max(pc.abs(table[name])).as_py() or 0) >= _EXACT_IN_FLOAT]
-    for number, line in enumerate(chunk.splitlines() if large else ()):
-        for name, value in json.loads(line.strip() or b"{}").items():
-            if name in large and isinstance(value, int) and float(value) != value:
-                where = f"{span.file.path}, line {span.line_at(offset) + number}"
-                raise DataError(
-                    f"{where}: {name!r} holds {value}, which a float would round; write it in quotes"
-                )
-
-
 def _parse(span: Span, offset: int, chunk: bytes, schema: pa.Schema | None) -> pa.Table:
     parse = pyarrow.json.ParseOptions(
         schema, unexpected_field_behavior="infer" if schema is None else "ignore"
@@ -94,24 +81,58 @@ def _parse(span: Span, offset: int, chunk: bytes, schema: pa.Schema | None) -> p
         if schema is None:
             chunk.decode()  # Arrow does not check the text
         read = pyarrow.json.ReadOptions(use_threads=False, block_size=len(chunk) + 1)
-        return pyarrow.json.read_json(pa.BufferReader(chunk), read, parse).combine_chunks()
+        table = pyarrow.json.read_json(pa.BufferReader(chunk), read, parse).combine_chunks()
     except pa.ArrowInvalid as error:
-        for number, text in enumerate(chunk.splitlines()):
-            if text.strip() and (fault := _fault_in(text)):
-                raise DataError(f"{span.file.path}, line {span.line_at(offset) + number}: {fault}") from None
+        _refuse_lines(span, offset, chunk)
         raise DataError(f"cannot read {span.file.path} as JSON Lines: {error}") from None
     except UnicodeDecodeError as error:
         line = span.line_at(offset + error.start)
         raise DataError(f"{span.file.path}, line {line}: the text is not UTF-8; set `encoding`") from None
+    # Arrow reads a whole number as a float if it is too long, or shares its column with a fraction.
+    if large := [field for field in table.schema if any(map(_has_large_float, table[field.name].chunks))]:
+        _refuse_lines(span, offset, chunk, large)
+    return table
 
 
-def _fault_in(line: bytes) -> str | None:
+def _refuse_lines(span: Span, offset: int, chunk: bytes, floats: Sequence[pa.Field] = ()) -> None:
+    for number, text in enumerate(chunk.splitlines()):
+        if text.strip() and (fault := _fault_in(text, floats)):
+            raise DataError(f"{span.file.path}, line {span.line_at(offset) + number}: {fault}") from None
+
+
+def _has_large_float(values: pa.Array) -> bool:
+    if pa.types.is_list(values.type):
+        return _has_large_float(values.flatten())
+    if pa.types.is_struct(values.type):
+        return any(map(_has_large_float, values.flatten()))
+    return pa.types.is_floating(values.type) and (pc.max(pc.abs(values)).as_py() or 0) >= _EXACT_IN_FLOAT
+
+
+def _rounded(value: Any, arrow: pa.DataType) -> Iterator[int]:
+    """The whole numbers in a value that its type would alter."""
+    if isinstance(value, list) and pa.types.is_list(arrow):
+        for item in value:
+            yield from _rounded(item, arrow.value_type)
+    elif isinstance(value, dict) and pa.types.is_struct(arrow):
+        for field in arrow:
+            yield from _rounded(value.get(field.name), field.type)
+    elif isinstance(value, int) and pa.types.is_floating(arrow) and float(str(value)) != value:
+        yield value
+
+
+def _fault_in(line: bytes, floats: Sequence[pa.Field]) -> str | None:
+    """`floats` are the columns in which to look for rounding, if Arrow could read the line."""
     try:
         values = json.loads(line)
     except (ValueError, RecursionError):
         values = None
     if not isinstance(values, dict):
         return f"expected one JSON object a line, found {line[:60].decode(errors='replace')!r}"
+    for field in floats:
+        for value in _rounded(values.get(field.name), field.type):
+            return f"{field.name!r} holds {value}, which a float would round; write it in quotes"
+    if floats:
+        return None
     long = (
         f"{name!r} holds {value}"
         for name, value in values.items()

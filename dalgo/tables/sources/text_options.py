@@ -1,6 +1,5 @@
 """What a user may say about a text file. An ordinary file needs none of it."""
 
-import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -36,8 +35,8 @@ class TextOptions:
         if isinstance(self.nulls, str):
             object.__setattr__(self, "nulls", [self.nulls])
         try:
-            codecs.lookup(self.encoding or "utf-8")
-        except LookupError:
+            "a".encode(self.encoding or "utf-8")  # which refuses codecs that are not for text, such as hex
+        except (LookupError, ValueError):
             raise UsageError(
                 f"expected an encoding such as utf-8 or cp1252, found {self.encoding!r}", about=("encoding",)
             ) from None
