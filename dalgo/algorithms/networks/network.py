@@ -31,7 +31,7 @@ from dalgo.algorithms.networks.graph import Network, listed_states, parents_from
 from dalgo.algorithms.networks.structure import HillClimbing, chow_liu
 from dalgo.engine import sizing
 from dalgo.engine.partitions import Partitions, logged_passes
-from dalgo.errors import DataError, UsageError, counted, listing, unknown_name
+from dalgo.errors import without_secrets, DataError, UsageError, counted, listing, unknown_name
 from dalgo.learning.estimator import nulls
 from dalgo.learning.inputs import Input, apply_model
 from dalgo.learning.model import Incremental
@@ -126,7 +126,12 @@ class BayesianNetwork(Incremental):
                 text = file.read().decode("utf-8-sig")
         except (OSError, UnicodeError) as error:
             raise DataError(f"cannot read {location} as BIF text in UTF-8: {error}") from None
-        return cls.from_tables(read_bif(text, location), target)
+        variables = read_bif(text, location)
+        try:
+            return cls.from_tables(variables, target)
+        except UsageError as error:
+            error.place = without_secrets(location)
+            raise
 
     # Questions
 

@@ -1,5 +1,6 @@
 """Text files of one basket a line, as the list column `items`. Opening them takes a pass, for its type."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -22,6 +23,7 @@ from dalgo.tables.sql.hints import Hint
 COLUMN = "items"
 
 _PLAIN_INTEGER = r"^(0|-?[1-9][0-9]{0,17})$"  # so that 007 stays text
+_WORDS = re.compile(rb"[^\s\d] +\S|\d +[^\s\d-]")  # with spaces between them
 _TYPICAL_BASKET_BYTES = 128
 
 
@@ -34,7 +36,7 @@ class BasketsSource(Node):
         self, files: Sequence[File], options: TextOptions, declared: dict[str, pa.DataType], sampled: bool
     ) -> None:
         spans = [text_chunks.whole_file(file, options.encoding) for file in files]
-        self._delimiter = options.delimiter or ("," if any(b"," in span.head() for span in spans) else None)
+        self._delimiter = options.delimiter or _delimiter_of(spans)
         self._tasks = text_chunks.share_out([*map(text_chunks.first_chunk, spans)] if sampled else spans)
         surveys = Partitions.from_readers(partial(_survey, task, self._delimiter) for task in self._tasks)
         self._rows, words = surveys.reduce(tuple, label="types")
@@ -53,6 +55,23 @@ class BasketsSource(Node):
             partial(_read, [(span, constants(span)) for span in task], self._delimiter, schema)
             for task in self._tasks
         )
+
+
+def _delimiter_of(spans: Sequence[Span]) -> str | None:
+    """None stands for any spaces or tabs."""
+    found: set[str] = set()
+    for span in spans:
+        head = span.head()
+        lines = [line for line in map(bytes.strip, head.splitlines()) if line]
+        # A name may hold a stray semicolon, and numbers may be lined up with both tabs and spaces.
+        marks = ";\t" if _WORDS.search(head) else ";"
+        found.update(mark for mark in marks if 4 * sum(mark.encode() in line for line in lines) > len(lines))
+        found.update("," if b"," in head else "")
+        if found >= {",", ";"}:
+            raise DataError(
+                f'{span.file.path}: items may be separated by commas or by semicolons; set `delimiter`'
+            )
+    return next((mark for mark in ",;\t" if mark in found), None)
 
 
 def _survey(spans: list[Span], delimiter: str | None) -> Iterator[tuple[int, int]]:
