@@ -35,7 +35,8 @@ def select(parent: Node, columns: Sequence[str]) -> Node:
 
 def drop(parent: Node, columns: Sequence[str]) -> Node:
     require_columns(parent.schema, columns)
-    return select(parent, [name for name in parent.schema.names if name not in columns])
+    dropped = set(columns)
+    return select(parent, [name for name in parent.schema.names if name not in dropped])
 
 
 def rename(parent: Node, new_names: Mapping[str, str]) -> Node:

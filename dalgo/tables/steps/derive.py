@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from dalgo.engine.partitions import Partitions
 from dalgo.tables.blocks import Block, sliced
+from dalgo.tables.depth import within_depth
 from dalgo.tables.node import Node, RowForRow, require_columns
 from dalgo.tables.sql.database import identifier
 from dalgo.tables.sql.expression import Expression, Scope, evaluate
@@ -59,13 +60,15 @@ class Derive(AddColumns):
 
 def derive(parent: Node, texts: Mapping[str, str], scope: Scope) -> Node:
     """Each expression sees the columns before it."""
+    queries = _Queries(parent)
     for name, text in texts.items():
-        parent = _extended(parent, name, Expression.over(parent.schema, text, scope))
-    return parent
+        queries.add(name, Expression.over(queries.schema, text, scope))
+    return queries.node()
 
 
 def cast(parent: Node, types: Mapping[str, str], scope: Scope) -> Node:
     require_columns(parent.schema, types)
+    queries = _Queries(parent)
     for name, type_text in types.items():
         source, target = parent.schema.field(name).type, parse_type(type_text)
         if source == target.arrow:
@@ -78,26 +81,54 @@ def cast(parent: Node, types: Mapping[str, str], scope: Scope) -> Node:
             refusal = f"error({column} || ' is not a whole number; round it first')"
             sql = f"CASE WHEN {fraction} THEN {refusal} ELSE {sql} END"
         expression = Expression.over(parent.schema, sql, scope)
-        parent = _extended(parent, name, replace(expression, text=f"cast {name} to {type_text}"))
-    return parent
+        queries.add(name, replace(expression, text=f"cast {name} to {type_text}"))
+    return queries.node()
 
 
-def _extended(node: Node, name: str, expression: Expression) -> Derive:
-    """`node` with one more column, sharing its query where the column does not depend on it."""
-    result = expression.type_in(node.schema)
-    if isinstance(node, Derive) and not node.added.keys() & {name, *expression.columns}:
-        others = node.expressions.values()
-        inputs = {column for each in (expression, *others) for column in each.columns}
-        same_scope = all(
-            each.timezone == expression.timezone
-            and all(
-                repr(each.params.get(key, value)) == repr(value) for key, value in expression.params.items()
-            )
-            for each in others
-        )
-        if same_scope and len(inputs) == len({column.lower() for column in inputs}):
-            return Derive(node.parent, {**node.expressions, name: expression}, {**node.added, name: result})
-    return Derive(node, {name: expression}, {name: result})
+class _Queries:
+    """Columns added one by one. Each shares the last query, unless it depends on it or clashes with it."""
+
+    def __init__(self, parent: Node) -> None:
+        self.schema, self._whole = parent.schema, parent
+        self._start(parent.parent if isinstance(parent, Derive) else parent)
+        if isinstance(parent, Derive):
+            for name, expression in parent.expressions.items():
+                self._share(name, expression, parent.added[name])
+
+    def add(self, name: str, expression: Expression) -> None:
+        field = pa.field(name, expression.type_in(self.schema))
+        needs = _needs(expression)
+        if any(each in self._types for each in (name, *expression.columns)) or any(
+            self._needs.get(key, value) != value for key, value in needs.items()
+        ):
+            self._start(self.node())
+        self._share(name, expression, field.type)
+        index = self.schema.get_field_index(name)
+        self.schema = self.schema.append(field) if index < 0 else self.schema.set(index, field)
+
+    def node(self) -> Node:
+        if self.schema is self._whole.schema:
+            return self._whole
+        return within_depth(Derive(self._parent, self._expressions, self._types))
+
+    def _start(self, parent: Node) -> None:
+        self._parent = parent
+        self._expressions: dict[str, Expression] = {}
+        self._types: dict[str, pa.DataType] = {}
+        self._needs: dict[str, str] = {}
+
+    def _share(self, name: str, expression: Expression, arrow: pa.DataType) -> None:
+        self._expressions[name], self._types[name] = expression, arrow
+        self._needs |= _needs(expression)
+
+
+def _needs(expression: Expression) -> dict[str, str]:
+    """What one query can give only one meaning: the time zone, a parameter, or a name in any case."""
+    return {
+        "timezone": expression.timezone,
+        **{f"${name}": repr(value) for name, value in expression.params.items()},
+        **{f".{column.lower()}": column for column in expression.columns},
+    }
 
 
 def _add(

@@ -61,8 +61,9 @@ class Union(Node):
     def read(self, columns: Sequence[str], hints: Sequence[Hint] = ()) -> Partitions[Block]:
         parts = []
         for parent in self.parents:
-            present = parent.needing(name for name in columns if name in parent.schema.names)
-            usable = [hint for hint in hints if self.schema.field(hint.column) in list(parent.schema)]
+            types = dict(zip(parent.schema.names, parent.schema.types, strict=True))
+            present = parent.needing(name for name in columns if name in types)
+            usable = [hint for hint in hints if types.get(hint.column) == self.schema.field(hint.column).type]
             parts.append(parent.read(present, usable).map(_widened, only(self.schema, columns)))
         return Partitions.concatenate(parts)
 
@@ -121,10 +122,10 @@ def _first_rows(blocks: Iterable[Block], index: int, allowed: Sequence[int]) -> 
 
 
 def _widened(block: Block, schema: pa.Schema) -> Block:
-    columns = []
+    columns, names = [], set(block.schema.names)
     for field in schema:
         try:
-            present = field.name in block.schema.names
+            present = field.name in names
             columns.append(
                 conform(block.column(field.name), field.type) if present else pa.nulls(len(block), field.type)
             )
