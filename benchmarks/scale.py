@@ -14,21 +14,19 @@ import psutil
 
 import dalgo
 from benchmarks.harness import Workload, measure
-from benchmarks.scale_cases import APPLIED, CASES
+from benchmarks.scale_cases import APPLIED, CASES, CENTRAL, LARGEST
 from benchmarks.scale_data import FILE_BYTES, POINTS
 from benchmarks.sessions import run_command
 
 HERE = Path(__file__).parent
 RESULTS, PAGE = HERE / "results" / "scale.json", HERE.parent / "docs" / "scale.md"
-CENTRAL = ["kmeans", "sgd_classifier", "apriori", "multiplicative_weights"]
 LAYOUT_ROWS = 2_000_000
 
 
-def pipeline(name, path, applied):
-    case = CASES[name]
+def pipeline(name, case, path, step):
     model = {"from": "rows", "algorithm": name, "params": case.params, **case.keys}
     described = {"sources": {"rows": str(path)}, "models": {"m": model}, "outputs": {"m": "m.dalgo"}}
-    if applied and (step := APPLIED.get(name)):
+    if step:
         # A check of a new column makes the step run on every row, with no output to fill the disk.
         added = "prediction" if step == "predict" else "component_0"
         steps = [{step: {"model": "m"}}]
@@ -66,12 +64,12 @@ def _children_seconds():
     return usage.ru_utime + usage.ru_stime
 
 
-def under_limit(name, parent, scale, size, limit, applied):
-    case, size = CASES[name], int(size * scale)
+def under_limit(name, parent, scale, cases, size, limit, applied):
+    case, size = cases[name], int(size * scale)
     path = case.data.folder(parent, size)
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "pipeline.yaml")
-        file.write_text(json.dumps(pipeline(name, path, applied)))
+        file.write_text(json.dumps(pipeline(name, case, path, applied.get(name))))
         before = _children_seconds()
         with watched_spill() as spill:
             printed, peak = run_command("run", file, "--json", "--memory-limit", limit)
@@ -88,15 +86,16 @@ def under_limit(name, parent, scale, size, limit, applied):
     }
 
 
-def _limited_table(results):
+def _limited_table(cases, applied, results):
     yield "| Algorithm | Parameters | Million rows | Peak MB | Disk GB | Passes | CPU seconds | Quality |"
     yield "| --- | --- | ---: | ---: | ---: | ---: | ---: | --- |"
     for name, found in results.items():
         over = " **over**" * (found["peak"] > found["limit"])
+        then = f" and `{applied[name]}`" if name in applied else ""
         yield (
-            f"| `{name}` | {_in_words(CASES[name].params)} | {found['rows'] / 1e6:.3g} "
+            f"| `{name}`{then} | {_in_words(cases[name].params)} | {found['rows'] / 1e6:.3g} "
             f"| {found['peak'] / 1e6:,.0f}{over} | {found['spill'] / 1e9:.1f} | {found['passes']} "
-            f"| {found['seconds']:.0f} | {found['quality']:.3g} ({CASES[name].quality_name}) |"
+            f"| {found['seconds']:.0f} | {found['quality']:.3g} ({cases[name].quality_name}) |"
         )
 
 
@@ -163,18 +162,15 @@ def _timed_table(titles, results):
         yield f"| `{name}` | {' | '.join(cells)} |"
 
 
+def _limited(cases, files, limit, applied):
+    run = partial(under_limit, cases=cases, size=files * FILE_BYTES, limit=limit, applied=applied)
+    return cases, run, partial(_limited_table, cases, applied)
+
+
 #: For each section: its works, how to measure one, and how to show the results.
 SECTIONS = {
-    "limit": (
-        list(CASES),
-        partial(under_limit, size=20 * FILE_BYTES, limit=600 * 10**6, applied=True),
-        _limited_table,
-    ),
-    "machine": (
-        CENTRAL,
-        partial(under_limit, size=220 * FILE_BYTES, limit=4 * 10**9, applied=False),
-        _limited_table,
-    ),
+    "limit": _limited(CASES, 20, 600 * 10**6, APPLIED),
+    "machine": _limited(LARGEST, 220, 4 * 10**9, {}),
     "growth": (CENTRAL, growth, partial(_timed_table, ["240 MB", "2.4 GB"])),
     "layout": (
         ["kmeans", "etl"],

@@ -1,7 +1,7 @@
 """For each algorithm: its data, settings that keep the run short, and a test of what it learned."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from benchmarks.scale_data import (
     FEATURES,
     GROUPS,
     POINTS,
+    PRICES,
     RELATIVES,
     TRANSITIONS,
     Data,
@@ -88,8 +89,8 @@ def _clusterer(**params):
     return Case(POINTS, {"features": FEATURES}, _purity, "purity", params)
 
 
-def _reduction(**params):
-    return Case(POINTS, {"features": FEATURES}, _neighbours, "neighbours alike", params)
+def _reduction(data=POINTS, **params):
+    return Case(data, {"features": FEATURES}, _neighbours, "neighbours alike", params)
 
 
 def _nested(algorithm, **params):
@@ -128,7 +129,7 @@ CASES = {
     "linear_program": Case(RELATIVES, {"features": FEATURES, "target": "bound"}, _gap, "gap"),
     "linear_regression": _regressor(),
     "linear_svc": _classifier(),
-    "locally_linear_embedding": _reduction(n_landmarks=500, n_components=GROUPS),
+    "locally_linear_embedding": _reduction(COUNTS, n_landmarks=500),
     "logistic_regression": _classifier(),
     "mlp_classifier": _classifier(hidden_layer_sizes=[16], max_iter=1),
     "mlp_regressor": _regressor(hidden_layer_sizes=[16], max_iter=1),
@@ -167,4 +168,14 @@ APPLIED = {
         ["bayesian_network", "gaussian_mixture", "qiteration", "sgd_classifier", "svc"], "predict"
     ),
     **dict.fromkeys(["locally_linear_embedding", "pca"], "transform"),
+}
+
+CENTRAL = {name: CASES[name] for name in ("kmeans", "sgd_classifier", "apriori", "multiplicative_weights")}
+#: As they are run on more than the machine's memory, with no more than about as much again on disk.
+LARGEST = CENTRAL | {
+    "kmeans": _clusterer(n_clusters=GROUPS, max_iter=2),
+    "sgd_classifier": replace(
+        _classifier(PRICES, max_iter=1), keys={"features": {"except": []}, "target": "y"}
+    ),
+    "apriori": replace(CASES["apriori"], params={"min_support": 0.05}),
 }

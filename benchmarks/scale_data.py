@@ -35,12 +35,20 @@ def points(generator, rows):
     return _columns(values) | {"group": group, "amount": amount, "y": amount > 0, "some_y": labelled}
 
 
+def prices(generator, rows):
+    """Half of those features, as decimals, which decode to 16 bytes each."""
+    columns = points(generator, rows)
+    return {name: pa.array(columns[name]).cast(pa.decimal128(9, 2)) for name in FEATURES[: WIDTH // 2]} | {
+        "y": columns["y"]
+    }
+
+
 def counts(generator, rows):
     """Small counts, independent given `y`, which raises half of them and lowers the rest."""
     y = generator.random(rows) < 0.5
     raised = (np.arange(WIDTH) % 2 == 0)[:, None] == y
     trials = generator.random((2, WIDTH, rows), np.float32) < np.where(raised, 0.4, 0.25)
-    return _columns(trials.sum(axis=0)) | {"y": y}
+    return _columns(trials.sum(axis=0)) | {"y": y, "group": y}
 
 
 def relatives(generator, rows):
@@ -122,3 +130,4 @@ RELATIVES, BASKETS, TRANSITIONS = (
     Data(baskets, 84, 4),
     Data(transitions, 32, 4),
 )
+PRICES = Data(prices, 8 * WIDTH, 4)

@@ -1,4 +1,4 @@
-"""How many steps lie between a table and its sources. Reading recurses through them, so they are bounded."""
+"""The steps between a table and its sources. Reading recurses through them, so their number is bounded."""
 
 from typing import TypeVar
 from weakref import WeakKeyDictionary
@@ -16,14 +16,28 @@ _depths: WeakKeyDictionary[Node, int] = WeakKeyDictionary()
 def within_depth(node: Step) -> Step:
     if _depth(node) > MOST_STEPS:
         raise UsageError(
-            f"more than {MOST_STEPS} steps lie between this table and a source. Join steps together, as one "
-            "`union` of many tables or one `derive` of many columns, or write the rows out and read them again"
+            f"more than {MOST_STEPS} steps lie between this table and a source, a join or a union counting as "
+            "two. Use one `union` for many tables and one `derive` for many columns, or write the rows out"
         )
     return node
 
 
+def upstream(node: Node) -> set[Node]:
+    """The node, and all that it reads through."""
+    found, waiting = {node}, [node]
+    for each in waiting:
+        waiting += (new := set(_parents(each)) - found)
+        found |= new
+    return found
+
+
 def _depth(node: Node) -> int:
     if node not in _depths:
-        held = (each for value in vars(node).values() for each in (value if type(value) is list else [value]))
-        _depths[node] = max((1 + _depth(each) for each in held if isinstance(each, Node)), default=0)
+        parents = _parents(node)  # a join takes twice the stack of another step
+        _depths[node] = min(len(parents), 2) + max(map(_depth, parents), default=0)
     return _depths[node]
+
+
+def _parents(node: Node) -> list[Node]:
+    held = (each for value in vars(node).values() for each in (value if type(value) is list else [value]))
+    return [each for each in held if isinstance(each, Node)]

@@ -13,7 +13,7 @@ class ColumnType(NamedTuple):
     sql: str
 
 
-#: Arrow and Parquet have bounds of their own, not far above.
+#: Levels of lists and structs. Arrow cannot read back a Parquet file with many more.
 DEEPEST_TYPE = 30
 
 _BY_NAME = {

@@ -26,6 +26,9 @@ def read(tmp_path, data, name="b.dat", **options):
         (b'a, b;5" pipe\n', {"delimiter": ";"}, [["a, b", '5" pipe']]),
         ("crème,thé\n".encode("cp1252"), {"encoding": "cp1252"}, [["crème", "thé"]]),
         (b"", {}, []),
+        (b"whole milk;tea\njam\n", {}, [["whole milk", "tea"], ["jam"]]),
+        (b"whole milk\ttea\njam\n", {}, [["whole milk", "tea"], ["jam"]]),
+        (b"a,b\n" * 9 + b"m&amp;s,b\n", {}, [["a", "b"]] * 9 + [["m&amp;s", "b"]]),
     ],
 )
 def test_lines_become_lists(tmp_path, data, options, expected):
@@ -50,6 +53,8 @@ def test_folders_give_columns_and_the_ending_gives_the_format(tmp_path):
 def test_what_cannot_be_read_rightly_is_refused(tmp_path, monkeypatch):
     with pytest.raises(dalgo.DataError, match="line 2: items cannot be quoted"):
         read(tmp_path, b'tea\n"salt, fine",jam\n')
+    with pytest.raises(dalgo.DataError, match="commas or by semicolons; set `delimiter`"):
+        read(tmp_path, b"milk 1,5%;tea\n")
     with pytest.raises(dalgo.UsageError, match="`header` is for delimited text"):
         read(tmp_path, b"1\n", header=True)
     monkeypatch.setattr(text_chunks, "_HEAD_BYTES", 16)

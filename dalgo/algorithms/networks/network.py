@@ -31,7 +31,7 @@ from dalgo.algorithms.networks.graph import Network, listed_states, parents_from
 from dalgo.algorithms.networks.structure import HillClimbing, chow_liu
 from dalgo.engine import sizing
 from dalgo.engine.partitions import Partitions, logged_passes
-from dalgo.errors import without_secrets, DataError, UsageError, counted, listing, unknown_name
+from dalgo.errors import DataError, UsageError, counted, listing, unknown_name, without_secrets
 from dalgo.learning.estimator import nulls
 from dalgo.learning.inputs import Input, apply_model
 from dalgo.learning.model import Incremental

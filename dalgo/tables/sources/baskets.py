@@ -69,7 +69,7 @@ def _delimiter_of(spans: Sequence[Span]) -> str | None:
         found.update("," if b"," in head else "")
         if found >= {",", ";"}:
             raise DataError(
-                f'{span.file.path}: items may be separated by commas or by semicolons; set `delimiter`'
+                f"{span.file.path}: items may be separated by commas or by semicolons; set `delimiter`"
             )
     return next((mark for mark in ",;\t" if mark in found), None)
 

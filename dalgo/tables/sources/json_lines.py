@@ -20,6 +20,7 @@ from dalgo.tables.sources.files import File
 from dalgo.tables.sources.text_chunks import Span
 from dalgo.tables.sources.unify import unify
 from dalgo.tables.sql.hints import Hint
+from dalgo.tables.types import DEEPEST_TYPE
 
 _EXACT_IN_FLOAT = 2**53
 
@@ -88,6 +89,10 @@ def _parse(span: Span, offset: int, chunk: bytes, schema: pa.Schema | None) -> p
     except UnicodeDecodeError as error:
         line = span.line_at(offset + error.start)
         raise DataError(f"{span.file.path}, line {line}: the text is not UTF-8; set `encoding`") from None
+    for field in (field for field in table.schema if _depth(field.type) > DEEPEST_TYPE):
+        raise DataError(
+            f"{span.file.path}: in {field.name!r}, values are nested more than {DEEPEST_TYPE} deep"
+        )
     # Arrow reads a whole number as a float if it is too long, or shares its column with a fraction.
     if large := [field for field in table.schema if any(map(_has_large_float, table[field.name].chunks))]:
         _refuse_lines(span, offset, chunk, large)
@@ -98,6 +103,10 @@ def _refuse_lines(span: Span, offset: int, chunk: bytes, floats: Sequence[pa.Fie
     for number, text in enumerate(chunk.splitlines()):
         if text.strip() and (fault := _fault_in(text, floats)):
             raise DataError(f"{span.file.path}, line {span.line_at(offset) + number}: {fault}") from None
+
+
+def _depth(arrow: pa.DataType) -> int:
+    return max((1 + _depth(arrow.field(index).type) for index in range(arrow.num_fields)), default=0)
 
 
 def _has_large_float(values: pa.Array) -> bool:

@@ -13,6 +13,7 @@ from dalgo.engine.partitions import Partitions
 from dalgo.engine.session import current_session
 from dalgo.errors import DataError, UsageError
 from dalgo.tables.blocks import Block, conform, only
+from dalgo.tables.depth import upstream
 from dalgo.tables.node import Node, RowForRow, require_columns
 from dalgo.tables.sources.unify import unify
 from dalgo.tables.sql.hints import Hint
@@ -50,6 +51,9 @@ class Union(Node):
 
     def __init__(self, parents: Sequence[Node]) -> None:
         self.parents, self.worth_keeping = parents, any(parent.worth_keeping for parent in parents)
+        # Splitting and uniting again and again would otherwise double the reads each time.
+        earlier = [each for parent in parents for each in upstream(parent) if isinstance(each, Union)]
+        self.worth_keeping |= len(set(earlier)) < len(earlier)
         try:
             self.schema = unify((f"table {index + 1}", parent.schema) for index, parent in enumerate(parents))
         except DataError as error:
