@@ -16,8 +16,8 @@ _depths: WeakKeyDictionary[Node, int] = WeakKeyDictionary()
 def within_depth(node: Step) -> Step:
     if _depth(node) > MOST_STEPS:
         raise UsageError(
-            f"more than {MOST_STEPS} steps lie between this table and a source, a join or a union counting as "
-            "two. Use one `union` for many tables and one `derive` for many columns, or write the rows out"
+            f"more than {MOST_STEPS} steps lie between this table and a source, a join or a union counting "
+            "as two. Use one `union` for many tables and one `derive` for many columns, or write the rows out"
         )
     return node
 
