@@ -86,3 +86,10 @@ def test_the_page_gives_the_limits_that_the_code_has():
     ]
     assert len(found) > 15
     assert [each for each in found if not re.search(rf"(?<![\d,]){each[2]:,}(?!,?\d)", page)] == []
+
+
+def test_a_long_run_of_digits_is_examined_in_one_go(tmp_path):
+    """A pattern that backtracked would take hours."""
+    cell = "9" * 500_000 + "x"
+    (tmp_path / "a.csv").write_text(f"a\n{cell}\n")
+    assert dalgo.read(tmp_path / "a.csv").to_arrow()["a"].to_pylist() == [cell]

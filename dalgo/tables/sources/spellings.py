@@ -71,7 +71,7 @@ def _by_format(formats: list[str], cast: str, cells: pa.Array) -> pa.Array:
 
 def _numbers() -> list[Spelling]:
     exponent = r"([eE][+-]?\d+)?"
-    plain = rf"[+-]?((\d+\.?\d*|\.\d+){exponent}|(?i:inf|infinity|nan))"
+    plain = rf"[+-]?((\d+(\.\d*)?|\.\d+){exponent}|(?i:inf|infinity|nan))"
     spellings = [
         Spelling("integer", pa.int64(), r"-?\d+", partial(_cast, pa.int64()), strict=True),
         Spelling("signed integer", pa.int64(), r"[+-]?\d+", partial(_grouped, ".", pa.int64())),
@@ -146,7 +146,7 @@ def formatted(date_format: str) -> Spelling:
         target, cast = (
             (pa.timestamp("us"), "") if re.search("%-?[HIMSXc]", date_format) else (pa.date32(), "::DATE")
         )
-    return Spelling("date_format", target, r".*\d.*", partial(_by_format, [date_format], cast))
+    return Spelling("date_format", target, r"\D*\d.*", partial(_by_format, [date_format], cast))
 
 
 NUMBERS = _numbers()
