@@ -4,11 +4,13 @@ import json
 import re
 from functools import reduce
 
+import pyarrow as pa
 import pytest
 
 import dalgo
 from dalgo.engine.partitions import logged_passes
 from dalgo.pipeline.document import Document
+from dalgo.tables.sources import footer
 from dalgo.tables.steps import derive
 from tests.helpers import ROOT, write_files
 
@@ -93,3 +95,13 @@ def test_a_long_run_of_digits_is_examined_in_one_go(tmp_path):
     cell = "9" * 500_000 + "x"
     (tmp_path / "a.csv").write_text(f"a\n{cell}\n")
     assert dalgo.read(tmp_path / "a.csv").to_arrow()["a"].to_pylist() == [cell]
+
+
+def test_footers_that_are_packed_to_save_memory_still_skip_row_groups(tmp_path, monkeypatch):
+    monkeypatch.setattr(footer, "_CHUNKS_KEPT_PARSED", 0)
+    rows = pa.table({"a": range(40), "b": list("wxyz") * 10, "c": pa.array(range(40), pa.timestamp("us"))})
+    write_files(tmp_path, rows, [10, 20], row_group_size=5)
+    source = dalgo.read(tmp_path)
+    assert [isinstance(each._metadata, bytes) for each in source.node.footers] == [False, True, True]
+    assert source.filter("a >= 17").to_arrow().equals(rows[17:])
+    assert source.node.footers[2].bounds("a", pa.int64())[0].to_pylist() == [20, 25, 30, 35]

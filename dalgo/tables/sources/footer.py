@@ -1,9 +1,12 @@
 """What a Parquet file's footer says: its types, and each row group's size and bounds."""
 
 import json
+import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -21,6 +24,7 @@ LAYOUT_KEY = b"dalgo"
 LAYOUT_VERSION = 1
 
 _REQUESTS_AT_ONCE = 16
+_CHUNKS_KEPT_PARSED = 15_000  # of a column in a row group, at about 2 kB each
 _MANY_ROWS = 2_000_000
 _TYPICAL_TEXT_BYTES = 16
 _DICTIONARY_BYTES = 2 * 2**20
@@ -60,19 +64,38 @@ def unwrapped_int96(column: pa.Array) -> pa.Array:
 
 
 class Footer:
-    def __init__(self, file: File) -> None:
+    """One that `follows` another shares its description of the columns, where that is the same."""
+
+    types: dict[str, pa.DataType]
+    _stored: pa.Schema
+    _leaves: dict[str, range]
+
+    def __init__(self, file: File, follows: "Footer | None" = None) -> None:
         self.file = file
         with open_parquet(file.path) as parquet:
-            self.metadata, stored = parquet.metadata, parquet.schema_arrow
+            metadata, stored = parquet.metadata, parquet.schema_arrow
+        self._metadata: pq.FileMetaData | bytes = metadata
+        self.group_rows = [metadata.row_group(g).num_rows for g in range(metadata.num_row_groups)]
+        if follows and stored.equals(follows._stored):
+            self._stored, self.types, self._leaves = follows._stored, follows.types, follows._leaves
+            return
         if len(set(stored.names)) < len(stored):
-            twice = next(name for name in stored.names if stored.names.count(name) > 1)
+            twice = next(name for name, count in Counter(stored.names).items() if count > 1)
             raise DataError(f"{file.path} has two columns named {twice!r}")
-        self.types = {field.name: field.type for field in stored}
-        self.group_rows = [self.metadata.row_group(g).num_rows for g in range(self.metadata.num_row_groups)]
-        self._leaves: dict[str, range] = {}
-        start = 0
+        self._stored, self.types = stored, {field.name: field.type for field in stored}
+        self._leaves, start = {}, 0
         for field in stored:
             self._leaves[field.name] = range(start, start := start + _leaf_count(field.type))
+
+    @property
+    def metadata(self) -> pq.FileMetaData:
+        return _unpacked(self._metadata) if isinstance(self._metadata, bytes) else self._metadata
+
+    def pack(self) -> None:
+        """Keep it in far less memory, to be parsed again when it is asked for."""
+        sink = pa.BufferOutputStream()
+        self.metadata.write_metadata_file(sink)
+        self._metadata = zlib.compress(sink.getvalue(), 1)
 
     def schema(self, *, blank_as_null: bool = False) -> pa.Schema:
         """`blank_as_null` takes the type from columns with no value, for which writers pick any."""
@@ -163,10 +186,25 @@ class Footer:
 
 
 def read_footers(files: Sequence[File]) -> list[Footer]:
+    latest, room = None, _CHUNKS_KEPT_PARSED
+
+    def read(file: File) -> Footer:
+        nonlocal latest, room  # a race between threads changes only what is shared or packed
+        footer = latest = Footer(file, latest)
+        if room < 0:
+            footer.pack()
+        room -= len(footer.types) * max(len(footer.group_rows), 1)
+        return footer
+
     if len(files) < 2 or not storage.is_url(files[0].path):
-        return [Footer(file) for file in files]
+        return list(map(read, files))
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        return list(pool.map(Footer, files))
+        return list(pool.map(read, files))
+
+
+@lru_cache(maxsize=1)
+def _unpacked(packed: bytes) -> pq.FileMetaData:
+    return pq.read_metadata(pa.BufferReader(zlib.decompress(packed)))
 
 
 def _width(arrow: pa.DataType) -> float | None:

@@ -21,7 +21,9 @@ class TextOptions:
 
     def __post_init__(self) -> None:
         delimiter = self.delimiter
-        if delimiter is not None and (len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0'):
+        if delimiter is not None and (
+            len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0'
+        ):
             raise UsageError(
                 f'expected one character as delimiter, such as ";" or "\\t", found {delimiter!r}',
                 about=("delimiter",),
