@@ -3,13 +3,18 @@
 import hashlib
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+from llvmlite import binding
+
+from dalgo.errors import DalgoError, listing
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -49,16 +54,63 @@ def _compile(function: Function, liberties: set[str]) -> Function:
 
 
 @cache
+def cache_root() -> Path | None:
+    """Where compiled kernels are written. None means compiling in each process."""
+    for base in (numba.config.CACHE_DIR, os.environ.get("XDG_CACHE_HOME") or "~/.cache"):
+        if base:
+            with suppress(OSError, RuntimeError):
+                return _writable(Path(base).expanduser() / "dalgo")
+    return None
+
+
+@cache
 def _cache_folder(module: Path) -> Path | None:
-    """A writable folder for this module's code, or None, which means compiling in each process."""
+    """A writable folder for this module's code."""
     try:
-        user_cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        folder = Path(numba.config.CACHE_DIR or user_cache) / "dalgo" / _fingerprint(module)
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except (OSError, RuntimeError):
+        root, name = cache_root(), f"{_fingerprint(module)}-{_target()}"
+    except OSError:  # installed without its source
         return None
+    if root is None:
+        return None
+    if numba.config.CACHE_DIR and not os.path.exists(root / name):
+        # numba reads only a cache that it can write, and one that came in an image may be read-only.
+        with suppress(OSError), tempfile.TemporaryDirectory(dir=root) as staging:
+            _copy(Path(numba.config.CACHE_DIR, "dalgo", name), Path(staging, name))
+            Path(staging, name).rename(root / name)
+    with suppress(OSError):
+        return _writable(root / name)
+    return None
+
+
+def _writable(folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=folder).close()
     return folder
+
+
+def _copy(source: Path, target: Path) -> None:
+    """Without the permissions, which `shutil.copytree` would bring along."""
+    if source.is_dir():
+        target.mkdir()
+        for child in source.iterdir():
+            _copy(child, target / child.name)
+    else:
+        shutil.copyfile(source, target)
+
+
+@cache
+def _target() -> str:
+    """Names the compiler and the processor. Unlike ones share no folder, as numba does not lock its index."""
+    present, asked = binding.get_host_cpu_features(), numba.config.CPU_FEATURES
+    lacking = [name for name in re.findall(r"\+([^,]+)", asked or "") if not present.get(name)]
+    if lacking:
+        raise DalgoError(
+            f"NUMBA_CPU_FEATURES asks for {listing(lacking)}, which this processor lacks; "
+            "unset it and NUMBA_CPU_NAME"
+        )
+    processor = numba.config.CPU_NAME or binding.get_host_cpu_name()
+    described = f"{numba.__version__} {processor} {present.flatten() if asked is None else asked}"
+    return hashlib.sha256(described.encode()).hexdigest()[:8]
 
 
 @cache
