@@ -10,6 +10,7 @@ x-service: &service
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   restart: unless-stopped
+  env_file: [{path: ./secrets.env, required: false}] # such as AWS_ACCESS_KEY_ID
   volumes:
     - {type: bind, source: ./tls, target: /run/secrets/dask, read_only: true}
     - {type: bind, source: ./pipeline, target: /pipeline}

@@ -1,0 +1,140 @@
+"""Compose's commands and Slurm's job script, as processes on loopback."""
+
+import json
+import os
+import socket
+import ssl
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import ProxyHandler, build_opener
+
+import psutil
+import pytest
+
+from tests.deploy.files import DEPLOY, documents, text_of
+from tests.helpers import write_text
+
+PIPELINE = """
+    schedule: {cron: "* * * * *"}
+    sources: {numbers: numbers.csv}
+    tables: {total: {from: numbers, steps: [{aggregate: {values: {total: sum(n)}}}]}}
+    outputs: {total: total.csv}
+"""
+SBATCH = """
+    #!/bin/sh
+    cp "$1" job.sh
+    setsid bash job.sh > job.log 2>&1 &
+    echo "Submitted batch job $!"
+"""
+SCANCEL = """
+    #!/bin/sh
+    echo "$1" > cancelled
+    kill -KILL "-$1" || true
+"""
+
+
+def certificates(folder):
+    return subprocess.run([DEPLOY / "certificates.sh", folder], capture_output=True, text=True)
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    assert not certificates(tmp_path / "tls").returncode
+    write_text(tmp_path / "pipeline.yaml", PIPELINE)
+    write_text(tmp_path / "numbers.csv", "n\n1\n2\n39\n")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{Path(sys.executable).parent}:{os.environ['PATH']}")
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    return tmp_path
+
+
+def test_certificates_are_private_and_never_overwritten(site):
+    files = {file.name: file.read_bytes() for file in (site / "tls").iterdir()}
+    assert sorted(files) == ["ca.crt", "tls.crt", "tls.key"]
+    assert not (site / "tls/tls.key").stat().st_mode & 0o077
+    assert certificates(site / "tls").returncode
+    assert files == {file.name: file.read_bytes() for file in (site / "tls").iterdir()}
+
+
+def admits(port, identity):
+    """Whether Dask greets a peer that shows the certificate in that folder."""
+    context = ssl.create_default_context(cafile="tls/ca.crt")
+    context.check_hostname = False
+    if identity:
+        context.load_cert_chain(f"{identity}/tls.crt", f"{identity}/tls.key")
+    try:
+        with socket.create_connection(("127.0.0.1", port), 30) as plain, context.wrap_socket(plain) as secure:
+            return bool(secure.recv(1))
+    except (ssl.SSLError, ConnectionError):
+        return False
+
+
+def serves_nothing(port):
+    with pytest.raises(HTTPError) as refusal:
+        build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/health", timeout=30)
+    with refusal.value:
+        return refusal.value.code == 404
+
+
+def family(process):
+    return [process, *process.children(recursive=True)]
+
+
+def test_the_compose_services_run_a_pipeline_and_admit_only_their_own_certificate(site, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    write_text(site / "dask.yaml", text_of("dask.yaml", ("/run/secrets/dask", str(site / "tls"))))
+    monkeypatch.setenv("DASK_CONFIG", str(site / "dask.yaml"))
+    text = text_of("compose.yaml", ("/pipeline/pipeline", "pipeline")).replace("8786", port)
+    text = text.replace("//scheduler", "//127.0.0.1").replace("--host, scheduler", "--host, 127.0.0.1")
+    services = documents(text)[0]["services"]
+
+    with ExitStack() as stack:
+        started = []
+        for name in ("scheduler", "worker"):
+            started.append(stack.enter_context(psutil.Popen(services[name]["command"])))
+            stack.callback(lambda process: [each.kill() for each in family(process)], started[-1])
+        subprocess.run(services["scheduler"]["healthcheck"]["test"][1:], check=True)
+        subprocess.run([*services["schedule"]["command"], "--once"], check=True)
+        assert (site / "total.csv").read_text().split()[1] == "42"
+
+        sockets = [each for top in started for process in family(top) for each in process.net_connections()]
+        ports = {each.laddr.port for each in sockets if each.status == psutil.CONN_LISTEN}
+        secure = {each for each in ports if admits(each, "tls")}
+        assert len(secure) == 3  # the scheduler, the worker and its nanny
+        certificates(site / "stranger")
+        assert not any(admits(each, identity) for each in secure for identity in (None, "stranger"))
+        assert all(map(serves_nothing, ports - secure))
+
+
+def test_slurm_jobs_run_a_pipeline_over_tls_and_are_cancelled(site, monkeypatch):
+    for name, script in {"sbatch": SBATCH, "scancel": SCANCEL}.items():
+        write_text(site / name, script).chmod(0o700)
+    for name, value in {"interface": "lo", "queue": "short"}.items():
+        monkeypatch.setenv(f"DASK_JOBQUEUE__SLURM__{name.upper()}", value)
+    resources = ["--jobs", "1", "--cores", "2", "--memory", "3GiB", "--wait", "120"]
+    command = [
+        sys.executable,
+        DEPLOY / "slurm.py",
+        "--tls",
+        "tls",
+        *resources,
+        "run",
+        "pipeline.yaml",
+        "--json",
+    ]
+    assert json.loads(subprocess.check_output(command))["status"] == "done"
+    assert (site / "total.csv").read_text().split()[1] == "42"
+    script = (site / "job.sh").read_text()
+    for part in (
+        "-p short",
+        "--cpus-per-task=2",
+        "--mem=3G",
+        " tls://127.0.0.1:",
+        "--dashboard-address 127.0.0.1:0",
+    ):
+        assert part in script
+    assert (site / "cancelled").read_text().strip().isdigit()
