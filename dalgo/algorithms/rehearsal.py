@@ -22,7 +22,7 @@ from dalgo.numerics.hashing import IntegerTable
 from dalgo.numerics.ranges import ranks_among
 from dalgo.tables.table import Table, table
 
-_ROWS = 300
+_ROWS = 320  # a whole number of vectors, as most blocks are
 _NUMBERS = ["a", "b", "c"]
 _TARGETS = {"classes": ["flag", "label"], "numbers": ["amount"], None: [None]}
 _SHORT = {"n_estimators": 3, "max_iter": 20}
@@ -65,9 +65,11 @@ class Rehearsal(NamedTuple):
 
 
 def rehearse(name: str) -> None:
-    """Fit the algorithm, measure it and apply it."""
+    """Fit the algorithm, read its tables and apply it."""
     for model, rows, options in rehearsals(name):
         fitted = model.fitted_to(as_input(rows, options.target, None), options)
+        for table_name in fitted.table_names():
+            fitted.table(table_name).head()
         for method in ("predict", "predict_with_probability", "transform"):
             with suppress(UsageError):  # it has no such method
                 scorer = fitted.scorer(method, rows.schema)
