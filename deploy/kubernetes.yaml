@@ -78,7 +78,8 @@ kind: CronJob
 metadata:
   name: dalgo
 spec:
-  schedule: "*/15 * * * *" # how often to look for a run that the pipeline's own schedule has made due
+  schedule: "0 3 * * *" # as the pipeline's own `schedule`; each job also runs the periods that were missed
+  timeZone: Etc/UTC
   concurrencyPolicy: Forbid
   jobTemplate:
     spec:

@@ -28,6 +28,7 @@ S3_PORT = 9000
 #: The driver's files. In a worker's view it is an empty file system of its own.
 PRIVATE = Path("/run/trial")
 NO_HTTP = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+REGIONS = ["north", "east", "south", "west"]
 TABLES = ["ranked.parquet", "paid", "regions.parquet"]
 MODELS = ["size.dalgo", "segments.dalgo", "amounts.dalgo"]
 
@@ -121,7 +122,7 @@ def start_s3(rows: int) -> None:
     boto3.client("s3").create_bucket(Bucket="trial")
     generator = np.random.default_rng(0)
     ids, (x, y, noise) = generator.permutation(rows) * 1009, generator.normal(size=(3, rows))
-    region = pa.array(["north", "east", "south", "west"]).take(generator.integers(4, size=rows))
+    region = pa.array(REGIONS).take(generator.integers(len(REGIONS), size=rows))
     orders = pa.table({"id": ids, "x": x, "y": y, "region": region})
     payments = pa.table({"id": ids, "amount": 2 * x - y + noise, "note": pa.array(ids).cast(pa.string())})
     for name, table in {"orders": orders, "payments": payments.take(generator.permutation(rows))}.items():
@@ -149,10 +150,10 @@ def run_on_cluster(workers: int) -> None:
         require(len(networks) == workers + 1, "each worker has a network namespace of its own")
         run_pipeline("cluster", "--scheduler", SCHEDULER)
         work = client.run(
-            lambda dask_worker: (dask_worker.state.executed_count, dask_worker.transfer_outgoing_bytes_total)
+            lambda dask_worker: (dask_worker.state.executed_count, dask_worker.transfer_outgoing_count_total)
         )
         for address, (tasks, sent) in work.items():
-            claim = f"{address} ran {tasks:,} tasks and sent {sent / 1e6:,.0f} MB"
+            claim = f"{address} ran {tasks:,} tasks and sent data to its peers {sent:,} times"
             require(address.startswith("tls://") and tasks and sent, claim)
 
 
@@ -162,7 +163,7 @@ def compare(rows: int) -> None:
         ours, theirs = (dalgo.read(f"{side}/{name}").to_arrow() for side in sides)
         if name == "paid":  # a Delta table keeps no order
             ours, theirs = ours.sort_by("id"), theirs.sort_by("id")
-        expected = 4 if name == "regions.parquet" else rows
+        expected = len(REGIONS) if name == "regions.parquet" else rows
         require(len(ours) == expected and ours.equals(theirs), f"{name}: the same {expected:,} rows")
     sample = dalgo.read("s3://trial/orders").head(1000)
     for name in MODELS:

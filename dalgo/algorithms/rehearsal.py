@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from dalgo.algorithms.catalogue import find_algorithm
-from dalgo.errors import UsageError
+from dalgo.errors import DataError, UsageError
 from dalgo.learning.estimator import Estimator
 from dalgo.learning.inputs import as_input
 from dalgo.learning.model import Model
@@ -69,7 +69,8 @@ def rehearse(name: str) -> None:
     for model, rows, options in rehearsals(name):
         fitted = model.fitted_to(as_input(rows, options.target, None), options)
         for table_name in fitted.table_names():
-            fitted.table(table_name).head()
+            with suppress(DataError):  # this fit did not keep it
+                fitted.table(table_name).head()
         for method in ("predict", "predict_with_probability", "transform"):
             with suppress(UsageError):  # it has no such method
                 scorer = fitted.scorer(method, rows.schema)
