@@ -101,7 +101,9 @@ def main() -> None:
     parser.add_argument(
         "--wait", type=int, default=3600, help="seconds for the first job to start (default: 3600)"
     )
-    parser.add_argument("command", nargs=argparse.PARSER, help="run, backfill or schedule --once, and its arguments")
+    parser.add_argument(
+        "command", nargs=argparse.PARSER, help="run, backfill or schedule --once, and its arguments"
+    )
     options = parser.parse_args()
     stop_on_signals()
     with exit_on_error():

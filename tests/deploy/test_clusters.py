@@ -6,10 +6,9 @@ import socket
 import ssl
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
-from urllib.error import HTTPError
-from urllib.request import ProxyHandler, build_opener
 
 import psutil
 import pytest
@@ -72,11 +71,14 @@ def admits(port, identity):
         return False
 
 
-def serves_nothing(port):
-    with pytest.raises(HTTPError) as refusal:
-        build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/health", timeout=30)
-    with refusal.value:
-        return refusal.value.code == 404
+def http_status(port):
+    """None from a port that does not speak HTTP."""
+    with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+        try:
+            connection.request("GET", "/health")
+            return connection.getresponse().status
+        except (HTTPException, ConnectionError):
+            return None
 
 
 def family(process):
@@ -103,11 +105,13 @@ def test_the_compose_services_run_a_pipeline_and_admit_only_their_own_certificat
 
         sockets = [each for top in started for process in family(top) for each in process.net_connections()]
         ports = {each.laddr.port for each in sockets if each.status == psutil.CONN_LISTEN}
-        secure = {each for each in ports if admits(each, "tls")}
-        assert len(secure) == 3  # the scheduler, the worker and its nanny
+        secure = {each for each in ports if http_status(each) is None}
+        assert [admits(each, "tls") for each in secure] == [
+            True
+        ] * 3  # the scheduler, the worker and its nanny
         certificates(site / "stranger")
         assert not any(admits(each, identity) for each in secure for identity in (None, "stranger"))
-        assert all(map(serves_nothing, ports - secure))
+        assert set(map(http_status, ports - secure)) == {404}
 
 
 def test_slurm_jobs_run_a_pipeline_over_tls_and_are_cancelled(site, monkeypatch):

@@ -21,15 +21,16 @@ from dalgo.cli.main import app
 from tests.deploy.files import documents, text_of
 from tests.helpers import ROOT
 
+LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 KUBERNETES = "1.33"
 CRD = "dask_kubernetes/operator/deployment/helm/dask-kubernetes-operator/crds/daskcluster.yaml"
 
 
 def shipped(package, path):
-    try:
-        return Path(metadata.distribution(package).locate_file(path)).read_text()
-    except metadata.PackageNotFoundError:
-        pytest.skip(f"{package} is not installed")
+    # dask-kubernetes is kept off the path, where it would need its many dependencies.
+    for found in metadata.distributions(name=package, path=[*sys.path, f"{sys.prefix}/schemas"]):
+        return Path(found.locate_file(path)).read_text()
+    pytest.skip(f"{package} is not installed; see .ci/run")
 
 
 def closed(schema):
@@ -43,7 +44,7 @@ def closed(schema):
 
 @cache
 def cluster_schema():
-    definition = yaml.load(shipped("dask-kubernetes", CRD), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    definition = yaml.load(shipped("dask-kubernetes", CRD), LOADER)
     schema = closed(definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"])
     return schema | {"additionalProperties": True}  # apiVersion, kind and metadata are implied
 
@@ -67,7 +68,7 @@ def validate_resources(text, _):
 def validate_settings(text, _):
     schema = yaml.load(
         shipped("distributed", "distributed/distributed-schema.yaml"),
-        getattr(yaml, "CSafeLoader", yaml.SafeLoader),
+        LOADER,
     )
     jsonschema.Draft7Validator(closed(schema)).validate(*documents(text))
 
