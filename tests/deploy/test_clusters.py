@@ -2,6 +2,8 @@
 
 import json
 import os
+import runpy
+import shlex
 import socket
 import ssl
 import subprocess
@@ -10,9 +12,13 @@ from contextlib import ExitStack, closing
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
+import click
+import dask
 import psutil
 import pytest
+from distributed.cli import dask_worker
 
+from dalgo.errors import UsageError
 from tests.deploy.files import DEPLOY, documents, text_of
 from tests.helpers import write_text
 
@@ -33,6 +39,10 @@ SCANCEL = """
     echo "$1" > cancelled
     kill -KILL "-$1" || true
 """
+
+on_request = pytest.mark.skipif(
+    not os.environ.get("DALGO_TEST_DEPLOY"), reason="DALGO_TEST_DEPLOY is not set"
+)
 
 
 def certificates(folder):
@@ -85,6 +95,7 @@ def family(process):
     return [process, *process.children(recursive=True)]
 
 
+@on_request
 def test_the_compose_services_run_a_pipeline_and_admit_only_their_own_certificate(site, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
@@ -93,6 +104,7 @@ def test_the_compose_services_run_a_pipeline_and_admit_only_their_own_certificat
     text = text_of("compose.yaml", ("/pipeline/pipeline", "pipeline")).replace("8786", port)
     text = text.replace("//scheduler", "//127.0.0.1").replace("--host, scheduler", "--host, 127.0.0.1")
     services = documents(text)[0]["services"]
+    services["worker"]["command"] += ["--host", "127.0.0.1"]
 
     with ExitStack() as stack:
         started = []
@@ -114,11 +126,11 @@ def test_the_compose_services_run_a_pipeline_and_admit_only_their_own_certificat
         assert set(map(http_status, ports - secure)) == {404}
 
 
+@on_request
 def test_slurm_jobs_run_a_pipeline_over_tls_and_are_cancelled(site, monkeypatch):
     for name, script in {"sbatch": SBATCH, "scancel": SCANCEL}.items():
         write_text(site / name, script).chmod(0o700)
-    for name, value in {"interface": "lo", "queue": "short"}.items():
-        monkeypatch.setenv(f"DASK_JOBQUEUE__SLURM__{name.upper()}", value)
+    monkeypatch.setenv("DASK_JOBQUEUE__SLURM__INTERFACE", "lo")
     resources = ["--jobs", "1", "--cores", "2", "--memory", "3GiB", "--wait", "120"]
     command = [
         sys.executable,
@@ -132,13 +144,26 @@ def test_slurm_jobs_run_a_pipeline_over_tls_and_are_cancelled(site, monkeypatch)
     ]
     assert json.loads(subprocess.check_output(command))["status"] == "done"
     assert (site / "total.csv").read_text().split()[1] == "42"
-    script = (site / "job.sh").read_text()
-    for part in (
-        "-p short",
-        "--cpus-per-task=2",
-        "--mem=3G",
-        " tls://127.0.0.1:",
-        "--dashboard-address 127.0.0.1:0",
-    ):
-        assert part in script
     assert (site / "cancelled").read_text().strip().isdigit()
+
+
+def test_the_slurm_job_script_keeps_the_sites_settings_and_starts_a_worker_with_tls(site):
+    start_cluster = runpy.run_path(DEPLOY / "slurm.py")["start_cluster"]
+    settings = {"interface": "lo", "queue": "short", "job-script-prologue": ["module load python"]}
+    with (
+        dask.config.set({f"jobqueue.slurm.{key}": value for key, value in settings.items()}),
+        start_cluster(Path("tls"), 2, "3GiB") as cluster,
+    ):
+        lines = cluster.job_script().strip().splitlines()
+    assert {"#SBATCH -p short", "#SBATCH --cpus-per-task=2", "#SBATCH --mem=3G", "module load python"} < {
+        *lines
+    }
+    arguments = shlex.split(lines[-1])[3:]
+    options = dask_worker.main.make_context("worker", [*arguments]).params
+    assert options["scheduler"].startswith("tls://") and options["tls_key"] == str(site / "tls/tls.key")
+    assert options["dashboard_address"] == "127.0.0.1:0" and not options["preload_argv"]
+
+    with pytest.raises(click.UsageError, match="tls-keys"):
+        dask_worker.main.make_context("worker", [word.replace("-key", "-keys") for word in arguments])
+    with pytest.raises(UsageError, match="certificates.sh makes it"):
+        start_cluster(site, 2, "3GiB")

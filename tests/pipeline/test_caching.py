@@ -154,8 +154,10 @@ def test_a_loaded_model_is_followed(project):
 
 
 def test_a_table_that_is_not_saved_has_its_model_fitted_again(project):
-    panel = ("  panel: "
-    "{from: points, algorithm: multiplicative_weights, features: [a, b], params: {rate: adahedge, loss_range: [-99, 99]}}\n")
+    panel = (
+        "  panel: "
+        "{from: points, algorithm: multiplicative_weights, features: [a, b], params: {rate: adahedge, loss_range: [-99, 99]}}\n"
+    )
     project(
         "outputs:\n",
         panel + "outputs:\n  panel.predictions: out/rounds.parquet\n  panel.weights: out/w.csv\n",
