@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from dalgo.numerics.arrays import Floats, Integers
+from dalgo.numerics.blas import single_threaded_blas
 from dalgo.numerics.matrix import Matrix
 from dalgo.numerics.randomness import Generator
 
-_MOST_POINTS, _FEWEST_POINTS, _MOST_VALUES = 1000, 8, 2**17
+_MOST_POINTS, _FEWEST_POINTS, _MOST_VALUES = 1000, 8, 2**18
 _SUBSPACE, _ITERATIONS = 6, 6
 
 
@@ -33,8 +34,10 @@ class Scatter:
         """Each `cluster`, and then up to two terms as they are, or else the two principal components."""
         points = self._rows.points(np.arange(len(self._rows)))
         if len(terms) > 2:
-            points, terms = _on_principal_plane((points - points.mean(axis=0)) * scale, generator)
-        return pa.table([assign(self._rows), *points.T], names=["cluster", *terms])
+            with single_threaded_blas():
+                points, terms = _on_principal_plane((points - points.mean(axis=0)) * scale, generator)
+        names = [f"{term} (the feature)" if term == "cluster" else term for term in terms]
+        return pa.table([assign(self._rows), *points.T], names=["cluster", *names])
 
 
 def _on_principal_plane(points: Floats, generator: Generator) -> tuple[Floats, list[str]]:
