@@ -7,12 +7,14 @@ The queue, account, wall time and network interface are dask-jobqueue's own sett
 
 import argparse
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import dask
+from dask.utils import parse_bytes
 from dask_jobqueue import SLURMCluster
 from distributed import Security
 from distributed.exceptions import WorkerStartTimeoutError
@@ -25,7 +27,7 @@ _LOOPBACK = "127.0.0.1:0"
 _NO_WORKER_ROUTES = "export DASK_DISTRIBUTED__WORKER__HTTP__ROUTES='[]'"
 
 
-def start_cluster(tls: Path, cores: int, memory: str) -> SLURMCluster:
+def start_cluster(tls: Path, cores: int, memory: str | int) -> SLURMCluster:
     """Its scheduler runs here. It has no jobs yet."""
     ca, cert, key = tls_files(tls)
     identities = {
@@ -64,6 +66,8 @@ def tls_files(folder: Path) -> list[str]:
 
 
 def run(options: argparse.Namespace) -> int:
+    if not shutil.which("sbatch"):
+        raise DalgoError("sbatch is not on the PATH")
     with start_cluster(options.tls, options.cores, options.memory) as cluster:
         cluster.scale(jobs=options.jobs)
         try:
@@ -97,7 +101,7 @@ def main() -> None:
     )
     parser.add_argument("--jobs", type=int, default=2, help="each is one worker (default: 2)")
     parser.add_argument("--cores", type=int, required=True, help="of each job")
-    parser.add_argument("--memory", required=True, help="of each job, such as 64GB")
+    parser.add_argument("--memory", type=parse_bytes, required=True, help="of each job, such as 64GB")
     parser.add_argument(
         "--wait", type=int, default=3600, help="seconds for the first job to start (default: 3600)"
     )

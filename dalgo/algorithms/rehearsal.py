@@ -18,13 +18,18 @@ from dalgo.learning.estimator import Estimator
 from dalgo.learning.inputs import as_input
 from dalgo.learning.model import Model
 from dalgo.learning.options import FitOptions
+from dalgo.numerics.arrays import Floats
 from dalgo.numerics.hashing import IntegerTable
 from dalgo.numerics.ranges import ranks_among
 from dalgo.tables.table import Table, table
 
 _ROWS = 320  # a whole number of vectors, as most blocks are
 _NUMBERS = ["a", "b", "c"]
-_TARGETS = {"classes": ["flag", "label"], "numbers": ["amount"], None: [None]}
+_TARGETS: dict[str | None, list[str | None]] = {
+    "classes": ["flag", "label"],
+    "numbers": ["amount"],
+    None: [None],
+}
 _SHORT = {"n_estimators": 3, "max_iter": 20}
 
 #: The keys of each fit, for algorithms that do not take just any features.
@@ -107,7 +112,7 @@ def _usual_keys(model: Model) -> Iterator[Mapping[str, Any]]:
 def _generated(dtype: type, count: int) -> Table:
     """Numbers between 0 and 1, which also serve as counts, losses, returns and payoffs."""
     generator = np.random.default_rng(0)
-    numbers = generator.uniform(0.1, 1, (3, count)).astype(dtype)
+    numbers: Floats = generator.uniform(0.1, 1, (3, count)).astype(dtype)
     amount = numbers.mean(axis=0)
     noisy = amount + generator.normal(0, 0.1, count)
     state, action, next_state = generator.integers(4, size=(3, count))
