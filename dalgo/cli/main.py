@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from dalgo.cli import records, reporting, scheduling
+from dalgo.cli import compiling, records, reporting, scheduling
 from dalgo.cli.options import AsJson, File, RunOptions, Settings, parameters, with_run_options
 from dalgo.cli.process import exit_on_error, leave, stop_on_signals
 
@@ -165,6 +165,7 @@ app.command()(scheduling.backfill)
 app.command()(records.history)
 app.command()(reporting.report)
 app.command()(records.rollback)
+app.command("compile")(compiling.compile_kernels)
 
 
 def main() -> None:
