@@ -4,7 +4,7 @@ import io
 import json
 from unittest import mock
 
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from dalgo.tables.sources import text_chunks
@@ -107,6 +107,8 @@ def test_dates_are_read_rightly_or_refused(days, form):
 
 
 @given(st.lists(soup(CELLS, 3), min_size=1, max_size=4), st.none() | st.sampled_from(TYPES), CHUNKS)
+@example(["24:00:00"], None, 50)
+@example(["24:00:00"], "time", 50)
 def test_any_cells_keep_their_rows_or_are_refused(cells, declared, size):
     text = "id;a\n" + "".join(f"{index};{cell}\n" for index, cell in enumerate(cells))
     with or_refusal(), chunked(size):
@@ -153,6 +155,8 @@ NUMBERS = st.sampled_from([1, 0.5, 2**53 + 1, -(2**63) - 1, 2**63 + 1, 10**400, 
 
 
 @given(st.lists(NUMBERS, min_size=1, max_size=3), st.sampled_from(["{}", "[{}]", '{{"k": {}}}']), CHUNKS)
+@example([2**53 + 1, 0.5], "{}", 7)
+@example([2**63 + 1], "[{}]", 50)
 def test_json_numbers_are_exact_or_refused(numbers, form, size):
     lines = [f'{{"a": {form.format(json.dumps(number))}}}\n' for number in numbers]
     with or_refusal(), chunked(size):

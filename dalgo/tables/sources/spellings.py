@@ -114,7 +114,8 @@ def _moments() -> list[Spelling]:
         for unit in ("us", "ns"):
             target = pa.timestamp(unit, zone)
             spellings.append(Spelling(str(target), target, pattern, partial(_cast, target), strict=True))
-    spellings.append(Spelling("time", pa.time64("us"), r"\d\d:\d\d:\d\d(\.\d{1,6})?", _time_of_day))
+    before_midnight = r"([01]\d|2[0-3]):\d\d:\d\d(\.\d{1,6})?"  # DuckDB has a 24:00, which Arrow lacks
+    spellings.append(Spelling("time", pa.time64("us"), before_midnight, _time_of_day))
 
     clocks = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", "T%H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
     for order, pattern, formats in (

@@ -80,6 +80,8 @@ def cast(parent: Node, types: Mapping[str, str], scope: Scope) -> Node:
             fraction = f"TRY_CAST({column} AS DOUBLE) <> trunc(TRY_CAST({column} AS DOUBLE))"
             refusal = f"error({column} || ' is not a whole number; round it first')"
             sql = f"CASE WHEN {fraction} THEN {refusal} ELSE {sql} END"
+        elif pa.types.is_time(target.arrow):  # Arrow has no such time, and would take it for 00:00
+            sql = f"CASE WHEN {sql} = TIME '24:00' THEN error('24:00 is not a time of day') ELSE {sql} END"
         expression = Expression.over(parent.schema, sql, scope)
         queries.add(name, replace(expression, text=f"cast {name} to {type_text}"))
     return queries.node()
