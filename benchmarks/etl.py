@@ -1,6 +1,7 @@
 """Preparing tables: from files on disk to a written Parquet result."""
 
 import json
+import re
 import tempfile
 from contextlib import contextmanager
 from functools import partial
@@ -136,21 +137,24 @@ def dalgo_command(root, steps, limit):
         yield job
 
 
-@contextmanager
-def duckdb_job(root, query):
+def duckdb_write(sql, sources, result):
+    """`sources` gives each view's CSV file or Parquet folder."""
     import duckdb
 
+    with duckdb.connect(config={"threads": 2, "autoinstall_known_extensions": False}) as database:
+        for name, path in sources.items():
+            if re.search(rf"\b{name}\b", sql):
+                is_text = path.suffix == ".csv"
+                rows = database.read_csv(str(path)) if is_text else database.read_parquet(f"{path}/*.parquet")
+                rows.create_view(name)
+        result.mkdir()
+        database.sql(sql).write_parquet(str(result / "all.parquet"))
+
+
+@contextmanager
+def duckdb_job(root, query):
     def job():
-        with duckdb.connect(config={"threads": 2, "autoinstall_known_extensions": False}) as database:
-            for name in query.tables:
-                source = (
-                    database.read_csv(str(root / name))
-                    if "." in name
-                    else database.read_parquet(f"{root / name}/*.parquet")
-                )
-                source.create_view(name.split(".")[0])
-            (result := fresh()).mkdir()
-            database.sql(query.sql).write_parquet(str(result / "all.parquet"))
+        duckdb_write(query.sql, {name.split(".")[0]: root / name for name in query.tables}, result := fresh())
         return result, None
 
     with _scratch(root) as fresh:

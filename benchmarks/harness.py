@@ -6,7 +6,7 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,25 +30,15 @@ class Workload:
 
 def measure(workload, path, names, repeats):
     """For each contender: median seconds, the first run's, peak memory, passes and quality."""
-    context = multiprocessing.get_context("spawn")
     runs = {name: [] for name in names}
     with ExitStack() as stack:
-        pipes = {}
-        for name in names:
-            pipes[name], theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(workload.contenders[name], path, theirs))
-            process.start()
-            theirs.close()
-            stack.callback(process.join)
-            stack.callback(pipes[name].close)
-            _receive(pipes[name])
+        jobs = {name: stack.enter_context(warm_process(workload.contenders[name], path)) for name in names}
         for _ in range(1 + repeats):
-            for name, pipe in pipes.items():
+            for name, run in jobs.items():
                 if name in workload.once and runs[name]:
                     runs[name][1:] = runs[name][:1]
                     continue
-                pipe.send("run")
-                runs[name].append(_receive(pipe))
+                runs[name].append(run())
         qualities = {
             name: [workload.quality(path, run["answer"]) for run in runs[name][1:]] for name in names
         }
@@ -62,6 +52,27 @@ def measure(workload, path, names, repeats):
         }
         for name, (first, *timed) in runs.items()
     }
+
+
+@contextmanager
+def warm_process(contender, path):
+    """Gives a function that times the contender's job there, with any arguments."""
+    context = multiprocessing.get_context("spawn")
+    pipe, theirs = context.Pipe()
+    process = context.Process(target=_serve, args=(contender, path, theirs))
+    process.start()
+    theirs.close()
+
+    def run(*arguments):
+        pipe.send(arguments)
+        return _receive(pipe)
+
+    try:
+        _receive(pipe)
+        yield run
+    finally:
+        pipe.close()
+        process.join()
 
 
 def peak_bytes(process):
@@ -86,9 +97,10 @@ def _serve(contender, path, pipe):
         with contender(path) as job:
             pipe.send({})
             with suppress(EOFError):
-                while pipe.recv():
+                while True:
+                    arguments = pipe.recv()
                     started = time.perf_counter()
-                    answer, passes, *peak = job()
+                    answer, passes, *peak = job(*arguments)
                     seconds = time.perf_counter() - started
                     family = [psutil.Process(), *psutil.Process().children(recursive=True)]
                     peak = peak[0] if peak else sum(map(peak_bytes, family))

@@ -146,7 +146,7 @@ def numpy_kcenter(path, count):
     yield job
 
 
-def _median_settings(path, count, iterations, metric):
+def median_settings(path, count, iterations, metric):
     start = 0.9 * next(point_batches(path))[0][:count]  # off the rows, where a plain Weiszfeld step is stuck
     return {"n_clusters": len(start), "init": start, "max_iter": iterations, "tol": 0, "metric": metric}
 
@@ -291,7 +291,7 @@ def _kcenter(title, data, count):
 
 
 def _kmedian(title, data, count, iterations, metric):
-    params = partial(_median_settings, count=count, iterations=iterations, metric=metric)
+    params = partial(median_settings, count=count, iterations=iterations, metric=metric)
     contenders = _dalgo("KMedian", params) | {"NumPy": partial(numpy_kmedian, params=params)}
     quality = partial(mean_distance, metric="cityblock" if metric == "manhattan" else metric)
     title = f"k-median, {metric.capitalize()}, k={count}, {iterations} iterations; {title}"
