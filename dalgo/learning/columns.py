@@ -12,14 +12,16 @@ from dalgo.errors import DataError, UsageError
 from dalgo.learning.options import AllBut, FitOptions
 from dalgo.learning.sparse import as_matrix, sparse_features
 from dalgo.numerics.arrays import Array, Floats, Integers
-from dalgo.numerics.moments import copy_checked
-from dalgo.tables.blocks import Block, pooled_array, without_nan
+from dalgo.numerics.moments import lines_beyond
+from dalgo.tables.blocks import Block, without_nan
 from dalgo.tables.node import require_columns
 from dalgo.tables.table import flatten
 from dalgo.tables.types import is_number, type_name
 
 #: Squares and their sums must stay within float64.
 LARGEST_VALUE = 1e140
+
+_STACKABLE = {pa.from_numpy_dtype(np.dtype(code)).id for code in "bBhHiIqQfd"}
 
 
 class Coded(NamedTuple):
@@ -130,7 +132,8 @@ class Columns:
             raise UsageError(
                 f"the target {options.target!r} is also a feature", about=("features", options.target)
             )
-        text = tuple(name for name in features if schema.field(name).type == pa.string())
+        types = dict(zip(schema.names, schema.types, strict=True))
+        text = tuple(name for name in features if types[name].id == pa.lib.Type_STRING)
         return Columns(tuple(features), text, numeric_target=numeric_target).again(schema, options)
 
     def again(self, schema: pa.Schema, options: FitOptions) -> "Columns":
@@ -174,6 +177,8 @@ class Columns:
         require_columns(schema, self.features)
         for name in () if self.sparse_width else self.features:
             found = schema.field(name).type
+            if found.id in _STACKABLE and name not in self.text:
+                continue
             if found == pa.null() or (found == pa.string() if name in self.text else _is_numeric(found)):
                 continue
             cause = f"expected numbers, booleans or text as features, but {name!r} is {type_name(found)}"
@@ -185,22 +190,25 @@ class Columns:
     def read(self, block: Block) -> RawBlock:
         """NaN counts as null, so the block may come from `read_with_nan`."""
         numeric = self.numeric
-        values, gaps = _stacked(numeric, block.select(numeric).columns, len(block))
+        values, gaps = _stacked(block.select(numeric))
         texts = [block.column(name) for name in self.text]
         texts = [column.cast(pa.string()) if column.type == pa.null() else column for column in texts]
-        gaps += [np.asarray(column.is_null()) if column.null_count else None for column in texts]
-        masks = [each for each in gaps if each is not None]
-        target, targets = None if self.target is None else without_nan(block.column(self.target)), None
-        if self.target is not None and self.numeric_target:
-            targets = _stacked([self.target], [target], len(block), "target")[0][0].astype(float, copy=False)
-        nulls = [0 if each is None else np.count_nonzero(each) for each in gaps]
+        gaps |= {at: np.asarray(c.is_null()) for at, c in enumerate(texts, len(numeric)) if c.null_count}
+        nulls = np.zeros(len(numeric) + len(texts) + 1, int)
+        nulls[list(gaps)] = [np.count_nonzero(each) for each in gaps.values()]
+        target, targets = None, None
+        if self.target is not None:
+            target = without_nan(block.column(self.target))
+            nulls[-1] = target.null_count
+            if self.numeric_target:
+                targets = _stacked(block.select([self.target]), "target")[0][0].astype(float, copy=False)
         return RawBlock(
             values,
             tuple(map(Coded.of, texts)),
             None if target is None or self.numeric_target else Coded.of(target),
             None if self.weight is None else _weights(self.weight, block.column(self.weight)),
-            np.array([*nulls, 0 if target is None else target.null_count]),
-            np.logical_or.reduce(masks) if masks else None,
+            nulls,
+            np.logical_or.reduce(list(gaps.values())) if gaps else None,
             targets=targets,
             sparse=as_matrix(block, self.features, self.sparse_width, LARGEST_VALUE)
             if self.sparse_width
@@ -216,26 +224,26 @@ def _is_numeric(arrow: pa.DataType) -> bool:
     return is_number(arrow) or arrow == pa.bool_()
 
 
-def _stacked(
-    names: Sequence[str], columns: Sequence[pa.Array], rows: int, role: str = "feature"
-) -> tuple[Floats, list[Array | None]]:
-    """Also where each column has a null or NaN, if it has any."""
-    single = bool(columns) and all(column.type == pa.float32() for column in columns)
-    values = pooled_array((len(columns), rows), np.float32 if single else np.float64)
-    gaps: list[Array | None] = [None] * len(columns)
-    for index, (line, column) in enumerate(zip(values, columns, strict=True)):
-        if not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
-            column = column.cast(pa.float64(), safe=False)
-        source = column.to_numpy(zero_copy_only=False)
-        if source.dtype.kind != "f":
-            line[:] = source
-        elif not copy_checked(source.astype(line.dtype, copy=False), line, LARGEST_VALUE):
-            if np.isinf(line).any() or float(np.fmax.reduce(np.abs(line))) > LARGEST_VALUE:
-                found = "infinity" if np.isinf(line).any() else f"a value beyond {LARGEST_VALUE:g}"
-                raise DataError(
-                    f"the {role} {names[index]!r} holds {found}; filter those rows or derive a null"
-                )
-            gaps[index] = np.isnan(line)
+def _stacked(block: Block, role: str = "feature") -> tuple[Floats, dict[int, Array]]:
+    """As (columns, rows); and for each column that has nulls or NaN, where they are.
+
+    It works on all the columns at once, since a call for each is most of the cost of a wide block.
+    """
+    kinds = {arrow.id for arrow in block.schema.types}
+    dtype = np.float32 if kinds == {pa.lib.Type_FLOAT} else np.float64
+    if not (kinds and len(block)):
+        return np.empty((block.num_columns, len(block)), dtype), {}
+    if not kinds <= _STACKABLE:
+        columns = [c if c.type.id in _STACKABLE else c.cast(pa.float64(), safe=False) for c in block.columns]
+        block = pa.record_batch(columns, names=block.schema.names)
+    values = block.to_tensor(null_to_nan=True, row_major=False).to_numpy().T.astype(dtype, copy=False)
+    gaps = {}
+    for index in lines_beyond(values, LARGEST_VALUE).tolist():
+        if (largest := float(np.fmax.reduce(np.abs(values[index])))) > LARGEST_VALUE:
+            found = "infinity" if largest == np.inf else f"a value beyond {LARGEST_VALUE:g}"
+            name = block.schema.names[index]
+            raise DataError(f"the {role} {name!r} holds {found}; filter those rows or derive a null")
+        gaps[index] = np.isnan(values[index])
     return values, gaps
 
 

@@ -274,7 +274,7 @@ def _in_pieces(blocks: Iterable[Rows], _: int, most: int) -> Iterator[Rows]:
 
 
 def _every_row(rows: Rows) -> list[Rows]:
-    return [rows.take(np.flatnonzero(rows.weights))]
+    return [replace(rows, memo={}) if rows.weights.all() else rows.take(np.flatnonzero(rows.weights))]
 
 
 def _thinned_start(blocks: Iterable[Rows], _: int) -> list[Rows]:

@@ -74,6 +74,8 @@ class Matrix:
 
     @staticmethod
     def concatenate(matrices: Sequence["Matrix"]) -> "Matrix":
+        if len(matrices) == 1:
+            return matrices[0]
         sparse = None
         if matrices[0].sparse is not None:
             from scipy.sparse import vstack

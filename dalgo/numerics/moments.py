@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dalgo.numerics.arrays import Floats, read_only
+from dalgo.numerics.arrays import Array, Floats, Integers, read_only
 from dalgo.numerics.compiler import kernel, summing_kernel
 
 
@@ -32,9 +32,11 @@ class Moments:
         return Moments(weight, self.mean + gap * theirs, np.hypot(within, gap * np.sqrt(mine * theirs)))
 
 
-def copy_checked(source: Floats, target: Floats, limit: float) -> bool:
-    """Copy, and say whether all the values were within the limit in magnitude, which NaN is not."""
-    return _copy_checked(read_only(source), target, limit)
+def lines_beyond(columns: Floats, limit: float) -> Integers:
+    """Which lines hold NaN, or a value whose magnitude is above the limit."""
+    within = np.empty(len(columns), bool)
+    _are_within(read_only(columns), limit, within)
+    return np.flatnonzero(~within)
 
 
 def standardised_squares(columns: Floats, means: Floats, scales: Floats) -> Floats:
@@ -57,12 +59,13 @@ def _standardised_squares(columns: Floats, means: Floats, scales: Floats, out: F
 
 
 @kernel
-def _copy_checked(source: Floats, target: Floats, limit: float) -> bool:
-    within = True
-    for row in range(len(source)):
-        target[row] = value = source[row]
-        within &= abs(value) <= limit
-    return within
+def _are_within(columns: Floats, limit: float, out: Array) -> None:
+    # The last line was written last, and so is the likeliest to be in the cache.
+    for index in range(len(columns) - 1, -1, -1):
+        column, within = columns[index], True
+        for row in range(len(column)):
+            within &= abs(column[row]) <= limit
+        out[index] = within
 
 
 @summing_kernel

@@ -6,6 +6,7 @@ schema, except that text may be dictionary-encoded, which is smaller and faster 
 
 from collections.abc import Iterable, Iterator, Sequence
 from math import prod
+from operator import is_
 from typing import TypeAlias
 
 import numpy as np
@@ -53,6 +54,12 @@ def without_nan(column: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_nan(column), None, column)
 
 
+def block_without_nan(block: Block) -> Block:
+    columns = block.columns
+    cleaned = list(map(without_nan, columns))
+    return block if all(map(is_, cleaned, columns)) else pa.record_batch(cleaned, schema=block.schema)
+
+
 def decoded(column: pa.Array) -> pa.Array:
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
@@ -78,15 +85,20 @@ def resized(blocks: Iterable[Block], rows: int, schema: pa.Schema) -> Iterator[B
     """At least one block: small ones joined towards `rows`, and any that would decode too large cut."""
     waiting: list[Block] = []
     count, size, any_given = 0, 0, False
+
+    def joined() -> Iterable[Block]:
+        block = concatenate(waiting)
+        return [block] if block.schema.equals(schema) else bounded(block)
+
     for block in blocks:
         if len(block):
             waiting.append(block)
             count, size = count + len(block), size + block.get_total_buffer_size()
         if 2 * count >= rows or size >= BLOCK_BYTES:
-            yield from bounded(concatenate(waiting))
+            yield from joined()
             waiting, count, size, any_given = [], 0, 0, True
     if waiting:
-        yield from bounded(concatenate(waiting))
+        yield from joined()
     elif not any_given:
         yield empty_block(schema)
 

@@ -20,6 +20,7 @@ from dalgo.tables.sources.inference import Cell, Evidence
 from dalgo.tables.sources.spellings import Spelling, plain_digits
 from dalgo.tables.sources.text_options import TextOptions
 from dalgo.tables.sql.hints import Hint
+from dalgo.tables.types import is_number
 
 _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
@@ -91,13 +92,21 @@ class CsvSource(Node):
 
 
 def _cells(
-    layout: Layout, columns: Sequence[str], is_tidy: bool = False
+    layout: Layout,
+    columns: Sequence[str],
+    is_tidy: bool = False,
+    numbers: Mapping[str, pa.DataType] | None = None,
 ) -> Iterator[tuple[int, bytes, bool, pa.Table]]:
     """For each chunk: its offset, its bytes, whether it needed no tidying, and its cells."""
     present = [name for name in columns if name in layout.names] or layout.names[:1]
     for offset, chunk in layout.span.chunks():
         data = chunk if is_tidy else csv_cells.tidied(chunk, layout)
-        yield offset, chunk, data is chunk, csv_cells.parse(layout, offset, chunk, data, present)
+        yield (
+            offset,
+            chunk,
+            data is chunk,
+            csv_cells.parse(layout, offset, chunk, data, present, numbers or {}),
+        )
 
 
 def _survey(
@@ -151,12 +160,17 @@ def _locate(name: str, cell: Cell, refusing: Spelling | None) -> tuple[str, str]
 def _read(
     pieces: list[_Piece], schema: pa.Schema, spellings: Mapping[str, Spelling], is_tidy: bool
 ) -> Iterator[Block]:
+    numbers = {
+        name: each.type
+        for name, each in spellings.items()
+        if each.strict and is_number(each.type) and schema.field(name).type == each.type
+    }
     blocks = (
         pa.record_batch(
             [_column(cells, field, spellings.get(field.name), piece) for field in schema], names=schema.names
         )
         for piece in pieces
-        for *_, cells in _cells(piece.layout, schema.names, is_tidy)
+        for *_, cells in _cells(piece.layout, schema.names, is_tidy, numbers)
         if len(cells)
     )
     return resized(blocks, sizing.block_rows(16 * len(schema)), schema)
@@ -168,8 +182,8 @@ def _column(cells: pa.Table, field: pa.Field, spelling: Spelling | None, piece: 
     if field.name not in cells.schema.names:
         return pa.nulls(len(cells), field.type)
     text = csv_cells.column_of(cells, field.name)
-    if spelling is None:
-        return text
+    if spelling is None or text.type != pa.string():
+        return without_nan(text)
     if field.type == pa.string():
         return plain_digits(spelling.convention or ".", csv_cells.as_null(text, piece.layout.nulls))
     values = inference.read_as(spelling, text, piece.layout.nulls)

@@ -1,7 +1,7 @@
 """From a chunk of a delimited file to columns of text, and back from a cell to its line."""
 
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +14,18 @@ from dalgo.tables.sources.csv_layout import Layout, Record, records
 from dalgo.tables.sources.text_chunks import is_boundary, quote_marks
 
 
-def parse(layout: Layout, offset: int, chunk: bytes, data: bytes, columns: Sequence[str]) -> pa.Table:
-    """Those columns' cells as text, with null markers as nulls. `data` is the chunk, tidied."""
+def parse(
+    layout: Layout,
+    offset: int,
+    chunk: bytes,
+    data: bytes,
+    columns: Sequence[str],
+    numbers: Mapping[str, pa.DataType],
+) -> pa.Table:
+    """Those columns' cells as text, with null markers as nulls. `data` is the chunk, tidied.
+
+    `numbers` are known to be plainly spelled, and come in their types unless a marker prevents that.
+    """
     if not data:
         return pa.table({name: pa.array([], pa.string()) for name in columns})
     try:
@@ -24,6 +34,7 @@ def parse(layout: Layout, offset: int, chunk: bytes, data: bytes, columns: Seque
             pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=layout.names),
             pyarrow.csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(
+                column_types=numbers,
                 default_column_type=pa.string(),
                 include_columns=list(columns),
                 null_values=[
@@ -34,10 +45,13 @@ def parse(layout: Layout, offset: int, chunk: bytes, data: bytes, columns: Seque
             ),
         ).combine_chunks()
     except pa.ArrowInvalid as error:
+        if numbers:
+            return parse(layout, offset, chunk, data, columns, {})
         raise _explained(layout, offset, chunk, error) from None
     if not layout.code_columns or b"NA" not in data:
         return cells
-    return pa.table({n: cells[n] if n in layout.code_columns else as_null(cells[n], ["NA"]) for n in columns})
+    as_they_are = {*layout.code_columns, *numbers}
+    return pa.table({n: cells[n] if n in as_they_are else as_null(cells[n], ["NA"]) for n in columns})
 
 
 def column_of(cells: pa.Table, name: str) -> pa.Array:

@@ -91,13 +91,14 @@ def examine(cells: pa.Array, spellings: Sequence[Spelling], nulls: Sequence[str]
     refused: dict[str, Cell] = {}
     values: dict[str, pa.Array] = {}
     for spelling in spellings:
+        if _follows(spelling, values):
+            continue
         if odd := next((text for text in probes if not spelling.could_spell(text)), None):
             refused[spelling.name] = Cell(odd, where)
-        elif not _follows(spelling, values):
-            if (read := read_as(spelling, cells, nulls)) is None:
-                refused[spelling.name] = Cell("", where)
-            else:
-                values[spelling.name] = read
+        elif (read := read_as(spelling, cells, nulls)) is None:
+            refused[spelling.name] = Cell("", where)
+        else:
+            values[spelling.name] = read
 
     if numbers := next((array for array in values.values() if is_number(array.type)), None):
         is_float = pa.types.is_floating(numbers.type)

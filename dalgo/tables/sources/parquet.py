@@ -1,6 +1,6 @@
 """Parquet files as one table. Only the wanted columns, and the row groups that may match, are read."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple
@@ -13,14 +13,14 @@ from dalgo.engine.memory import TASK_BYTES
 from dalgo.engine.partitions import Partitions
 from dalgo.errors import DataError
 from dalgo.tables import delta, storage
-from dalgo.tables.blocks import Block, conform, only, resized
+from dalgo.tables.blocks import Block, block_without_nan, conform, only, resized
 from dalgo.tables.hive import partition_columns
 from dalgo.tables.node import Node
 from dalgo.tables.sources.files import File, natural_order
 from dalgo.tables.sources.footer import Footer, open_parquet, read_footers, unwrapped_int96
 from dalgo.tables.sources.unify import unify
 from dalgo.tables.sql.hints import Hint
-from dalgo.tables.types import type_name
+from dalgo.tables.types import fixed_bytes, type_name
 
 _READ_BUFFER = 64 * 2**10
 _REMOTE_READ_BUFFER = 2 * 2**20
@@ -83,18 +83,28 @@ class ParquetSource(Node):
         self, columns: Sequence[str], hints: Sequence[Hint], keeps_nan: bool
     ) -> Partitions[Block]:
         groups = self.row_groups(hints)
+        schema = only(self.schema, columns)
+        readers: list[Callable[[], Iterable[Block]]] = []
+        # Wide tables are mostly numbers, about which no footer need be asked.
+        widths = dict(zip(columns, map(fixed_bytes, schema.types), strict=True))
+        varying = [name for name, width in widths.items() if width is None]
+        timestamps = [name for name, arrow in _types(schema).items() if pa.types.is_timestamp(arrow)]
+        fixed = sum(filter(None, widths.values()))
         sizes = [
-            sum(self.footers[file].decoded_bytes(group, name) for name in columns) for file, group in groups
+            fixed * self.footers[file].group_rows[group]
+            + sum(self.footers[file].decoded_bytes(group, name) for name in varying)
+            for file, group in groups
         ]
-        schema, readers = only(self.schema, columns), []
         for run in sizing.runs(sizes, sizing.task_share(sum(sizes))):
             members = groups[run.start : run.stop]
             row_bytes = [sizes[i] / self.footers[groups[i][0]].group_rows[groups[i][1]] for i in run]
             pieces = [
-                self._piece(file, [group for _, group in together], columns, keeps_nan)
+                self._piece(file, [group for _, group in together], varying, timestamps, keeps_nan)
                 for file, together in groupby(members, key=lambda member: member[0])
             ]
             readers.append(partial(_read, pieces, schema, sizing.block_rows(max(row_bytes, default=1))))
+        if len(readers) == 1 and sum(sizes) <= sizing.BLOCK_BYTES:
+            readers = [_Remembered(readers[0])]
         open_columns = min(len(columns) * _BYTES_PER_OPEN_COLUMN, int(max(sizes, default=0)))
         buffered = max(
             (self.footers[file].buffered_bytes(group, columns) for file, group in groups), default=0
@@ -118,17 +128,41 @@ class ParquetSource(Node):
         pairs = ((file, group) for file, count in enumerate(counts) for group in range(count))
         return [pair for pair, keep in zip(pairs, wanted, strict=True) if keep]
 
-    def _piece(self, file: int, groups: list[int], columns: Sequence[str], keeps_nan: bool) -> _Piece:
+    def _piece(
+        self, file: int, groups: list[int], varying: list[str], timestamps: list[str], keeps_nan: bool
+    ) -> _Piece:
         footer = self.footers[file]
         return _Piece(
             footer.file.path,
             footer.group_rows,
             groups,
-            [name for name in columns if all(footer.is_dictionary_text(group, name) for group in groups)],
-            {name: values[file] for name, values in self.constants.items() if name in columns},
-            [name for name in columns if footer.is_int96(name)],
+            [name for name in varying if all(footer.is_dictionary_text(group, name) for group in groups)],
+            {name: values[file] for name, values in self.constants.items()},
+            [name for name in timestamps if footer.is_int96(name)],
             keeps_nan,
         )
+
+
+class _Remembered:
+    """Reads a few rows only once, however many passes go over them in this process."""
+
+    def __init__(self, read: Callable[[], Iterable[Block]]) -> None:
+        self._read = read
+        self._blocks: list[Block] | None = None
+
+    def __call__(self) -> Iterator[Block]:
+        if self._blocks is not None:
+            yield from self._blocks
+            return
+        blocks, size = [], 0
+        for block in self._read():
+            size += block.get_total_buffer_size()  # a footer can understate text by far
+            blocks = [*blocks, block] if size <= sizing.WHOLE_BYTES else []
+            yield block
+        self._blocks = blocks or None
+
+    def __reduce__(self) -> tuple[type, tuple[Callable[[], Iterable[Block]]]]:
+        return _Remembered, (self._read,)
 
 
 def _types(schema: pa.Schema) -> dict[str, pa.DataType]:
@@ -136,6 +170,8 @@ def _types(schema: pa.Schema) -> dict[str, pa.DataType]:
 
 
 def _unified(footers: Sequence[Footer]) -> pa.Schema:
+    if all(footer.types == footers[0].types for footer in footers[1:]):
+        return footers[0].schema()
     try:
         return unify((footer.file.path, footer.schema()) for footer in footers)
     except DataError:
@@ -164,8 +200,11 @@ def _read_piece(piece: _Piece, schema: pa.Schema, block_rows: int) -> Iterator[B
         stored = set(parquet.schema_arrow.names)
         present = [name for name in schema.names if name in stored]
         for batch in parquet.iter_batches(even_rows, piece.groups, present, use_threads=False):
-            columns = [_column(batch, field, field.name in stored, piece) for field in schema]
-            yield pa.record_batch(columns, names=schema.names)
+            if batch.schema.equals(schema) and not piece.int96:
+                yield batch.replace_schema_metadata() if piece.keeps_nan else block_without_nan(batch)
+            else:
+                columns = [_column(batch, field, field.name in stored, piece) for field in schema]
+                yield pa.record_batch(columns, names=schema.names)
 
 
 def _column(batch: Block, field: pa.Field, stored: bool, piece: _Piece) -> pa.Array:

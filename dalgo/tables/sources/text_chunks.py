@@ -2,6 +2,7 @@
 
 import codecs
 import io
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -38,6 +39,8 @@ class Span(NamedTuple):
     delimiter: str | None  # None where a line break always ends a record
     start: int = 0
     stop: int | None = None
+    #: Offsets at which records are known to end, which spare looking for quotes again.
+    ends: tuple[int, ...] = ()
 
     @property
     def compression(self) -> str | None:
@@ -92,6 +95,10 @@ class Span(NamedTuple):
         """Each chunk, with its offset."""
         offset, carried = self.start, b""
         with self.open() as stream:
+            for end in self.ends:
+                if offset < end <= (self.stop or end):
+                    yield offset, _read(stream, end - offset)
+                    offset = end
             while True:
                 wanted = (
                     _CHUNK_BYTES
@@ -214,12 +221,16 @@ def _end_of_records(data: bytes, delimiter: str | None, last: bool) -> int:
 
 
 def _cut(span: Span, share: float) -> Iterator[list[Span]]:
-    starts = [span.start]
-    for offset, _ in until_stopped(span.chunks()):
+    starts, ends = [span.start], []
+    for offset, chunk in until_stopped(span.chunks()):
         if offset - starts[-1] >= share - _CHUNK_BYTES / 2:
             starts.append(offset)
+        ends.append(offset + len(chunk))
     yield [
-        span._replace(start=start, stop=stop) for start, stop in zip(starts, [*starts[1:], None], strict=True)
+        span._replace(
+            start=start, stop=stop, ends=tuple(ends[bisect(ends, start) : bisect(ends, stop or ends[-1])])
+        )
+        for start, stop in zip(starts, [*starts[1:], None], strict=True)
     ]
 
 

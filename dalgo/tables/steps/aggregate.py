@@ -97,7 +97,10 @@ class Aggregate(Node):
         if partials := take_apart(expressions, self.keys, self.parent.schema, prefix):
             first = _Grouping.of(self.keys, partials.parts, "_rows", params, self.timezone)
             alone = _Grouping.of(self.keys, partials.alone, "_rows", params, self.timezone, grouped=False)
-            blocks = blocks.map_streams(_sum_up, first, alone).needing(shuffle.WHOLE_TASK_BYTES)
+            # DuckDB groups by one dictionary's codes, but with more keys it hashes each row's text.
+            used = {name for each in expressions for name in each.columns}
+            coded = [key for key in self.keys if key not in used and len(self.keys) > 1]
+            blocks = blocks.map_streams(_sum_up, first, alone, coded).needing(shuffle.WHOLE_TASK_BYTES)
             source, values = partials.source, partials.values
         last = _Grouping.of(
             self.keys,
@@ -131,15 +134,28 @@ def as_declared(columns: Sequence[pa.Array], schema: pa.Schema) -> list[pa.Array
     return results
 
 
-def _sum_up(blocks: Iterable[Block], _: int, grouping: _Grouping, alone: _Grouping) -> Iterator[Block]:
+def _sum_up(
+    blocks: Iterable[Block], _: int, grouping: _Grouping, alone: _Grouping, coded: list[str]
+) -> Iterator[Block]:
+    """`coded` are keys that may be grouped by their codes, where they have a dictionary."""
+
     def applied(which: _Grouping, batch: list[Block]) -> Block:
         rows = (
             pa.Table.from_batches(batch)
             if all(b.schema == batch[0].schema for b in batch)
             else to_table(batch)
         )
+        dictionaries = {}
+        for name in coded if len(rows) else ():
+            if pa.types.is_dictionary(rows[name].type):
+                chunks = rows[name].unify_dictionaries().chunks
+                dictionaries[name], codes = chunks[0].dictionary, [chunk.indices for chunk in chunks]
+                rows = rows.set_column(rows.schema.get_field_index(name), name, pa.chunked_array(codes))
         # A NaN here, from infinities, must spoil the total, as it would in one sum.
-        return query(which.sql, {"_rows": rows}, which.params, which.timezone, keep_nan=True)
+        sums = query(which.sql, {"_rows": rows}, which.params, which.timezone, keep_nan=True)
+        for name, dictionary in dictionaries.items():
+            sums = sums.set_column(sums.schema.get_field_index(name), name, dictionary.take(sums[name]))
+        return sums
 
     stream = until_stopped(blocks)
     first = next(stream)

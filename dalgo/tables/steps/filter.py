@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dalgo.engine.partitions import Partitions
 from dalgo.tables.blocks import Block
 from dalgo.tables.node import Node
 from dalgo.tables.sql.expression import Expression, Scope, evaluate
 from dalgo.tables.sql.hints import Hint, hints_from
+from dalgo.tables.steps.comparisons import Comparison, all_hold, comparisons_in
 from dalgo.tables.types import type_name
 
 
@@ -21,7 +24,7 @@ class Filter(Node):
     def read(self, columns: Sequence[str], hints: Sequence[Hint] = ()) -> Partitions[Block]:
         needed = self.parent.needing([*columns, *self.condition.columns])
         blocks = self.parent.read(needed, [*hints, *hints_from(self.condition, self.schema)])
-        return blocks.map(_keep, self.condition, list(columns))
+        return blocks.map(_keep, self.condition, comparisons_in(self.condition, self.schema), list(columns))
 
 
 def condition(schema: pa.Schema, text: str, scope: Scope) -> Expression:
@@ -31,7 +34,10 @@ def condition(schema: pa.Schema, text: str, scope: Scope) -> Expression:
     return expression
 
 
-def _keep(block: Block, condition: Expression, columns: list[str]) -> Block:
-    (mask,) = evaluate([condition], block)
+def _keep(block: Block, condition: Expression, simply: list[Comparison] | None, columns: list[str]) -> Block:
+    mask = all_hold(simply, block) if simply else evaluate([condition], block)[0]
     kept = block.select(columns)
-    return kept if mask.true_count == len(block) else kept.filter(mask)
+    if mask.true_count == len(block):
+        return kept
+    rows = np.flatnonzero(mask.fill_null(False) if mask.null_count else mask)
+    return pc.take(kept, rows, boundscheck=False)  # quicker than Arrow's own filter

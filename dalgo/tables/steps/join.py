@@ -9,9 +9,10 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dalgo.engine import sizing
-from dalgo.engine.exchange import BUCKETS, grouped
+from dalgo.engine.exchange import BUCKETS, Exchange, grouped
 from dalgo.engine.partitions import Partitions
 from dalgo.engine.task import until_stopped
 from dalgo.errors import CheckError, DataError, UsageError, counted, listing, unknown_name
@@ -27,6 +28,7 @@ from dalgo.tables.steps.aggregate import Aggregate
 from dalgo.tables.steps.filter import Filter
 from dalgo.tables.steps.lookup import Lookup
 from dalgo.tables.steps.rows import Kept, Limit
+from dalgo.tables.steps.staying import Staying
 from dalgo.tables.types import type_name
 
 KINDS = ("inner", "left", "right", "full", "semi", "anti")
@@ -44,6 +46,12 @@ class _Plan:
     #: For each column of the result, its name on the left and on the right; None for a side that lacks it.
     origins: dict[str, tuple[str | None, str | None]]
     schema: pa.Schema
+
+    def placed(self, place: str, columns: Sequence[str], on_right: str | None) -> "_Plan":
+        """For just these columns, and the place of each row."""
+        origins = {name: self.origins[name] for name in columns} | {place: (place, on_right)}
+        schema = only(self.schema, columns).append(pa.field(place, pa.int64()))
+        return replace(self, origins=origins, schema=schema)
 
 
 class Join(Node):
@@ -99,12 +107,15 @@ class Join(Node):
         if not keeps_right and sent.sizes.sum() <= LARGEST_BROADCAST:
             return left.map_beside(sent.read([range(BUCKETS)]), partial(_index, plan), partial(_probe, plan))
 
-        origins = plan.origins | {place: (place, place if keeps_right else None)}
-        plan = replace(plan, origins=origins, schema=plan.schema.append(pa.field(place, pa.int64())))
-        met = shuffle.send_by_key(shuffle.with_places(left, place), plan.keys, "join")
-        groups = grouped(met.sizes + sent.sizes)
-        joined = met.read(groups).map_beside(sent.read(groups), partial(_index, plan), partial(_probe, plan))
-        return shuffle.in_order(joined.needing(shuffle.WHOLE_TASK_BYTES), place, met.lengths + sent.lengths)
+        if keeps_right:  # some rows of the result are no left row's, so whole rows travel
+            met = shuffle.send_by_key(shuffle.with_places(left, place), plan.keys, "join")
+            joined = _matched(plan.placed(place, columns, place), met, sent)
+            return shuffle.in_order(joined, place, met.lengths + sent.lengths)
+        rows = Staying(left, place, "join")
+        added = [name for name in columns if name in self.added]
+        return rows.rejoined(
+            _matched(plan.placed(place, added, None), rows.sent([], plan.keys), sent), columns
+        )
 
     def _plan(self, columns: Sequence[str]) -> _Plan:
         stem = unused_name("_key", self.schema, self.right.schema)
@@ -180,6 +191,12 @@ def _with_keys(
     return pa.record_batch(columns)
 
 
+def _matched(plan: _Plan, left: Exchange[Block], right: Exchange[Block]) -> Partitions[Block]:
+    groups = grouped(left.sizes + right.sizes)
+    joined = left.read(groups).map_beside(right.read(groups), partial(_index, plan), partial(_probe, plan))
+    return joined.needing(shuffle.WHOLE_TASK_BYTES)
+
+
 def _index(plan: _Plan, blocks: Iterable[Block]) -> tuple[Block, Lookup]:
     rows = shuffle.together(blocks)
     lookup = Lookup(rows.select(plan.keys).columns)
@@ -233,7 +250,7 @@ def _paired(plan: _Plan, left: Block, left_rows: Array | slice, right: Block, ri
     columns = []
     for on_left, on_right in plan.origins.values():
         if on_left is None:
-            columns.append(right.column(on_right).take(positions))
+            columns.append(pc.take(right.column(on_right), positions, boundscheck=False))
         else:
             column = left.column(on_left)
             columns.append(column[left_rows] if isinstance(left_rows, slice) else column.take(left_rows))

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from dalgo.engine.partitions import Partitions
 from dalgo.errors import UsageError, unknown_name
+from dalgo.numerics.arrays import Array
 from dalgo.tables import shuffle
 from dalgo.tables.blocks import Block, only, to_table
 from dalgo.tables.node import Node, RowForRow, require_columns, unused_name
@@ -19,6 +20,7 @@ from dalgo.tables.sql.expression import Expression, Scope, parameters_of, requir
 from dalgo.tables.sql.hints import Hint
 from dalgo.tables.steps.aggregate import as_declared, whole_number_type
 from dalgo.tables.steps.sort import SortKey, order_of
+from dalgo.tables.steps.staying import Staying
 
 _RANKS = {"rank", "dense_rank", "rank_dense", "percent_rank", "cume_dist"}
 #: Their values depend on the order of tied rows, which is therefore made the table's own.
@@ -79,21 +81,12 @@ class Window(RowForRow):
         inputs = list(dict.fromkeys([*(name for value in values for name in value.columns), self.place]))
         needed = [*(name for name in columns if name not in self.values), *inputs, *self.keys]
         blocks = self.parent.read(self.parent.needing(name for name in needed if name != self.place), hints)
-        exchange = shuffle.send_by_key(shuffle.with_places(blocks, self.place), self.keys, "window")
+        rows = Staying(blocks, self.place, "window")
         selected = ", ".join(f"{value.sql} AS v{index}" for index, value in enumerate(values))
         numbered = f"SELECT *, row_number() OVER () AS {self.place}_at FROM _rows"
         sql = f"SELECT {selected} FROM ({numbered}) ORDER BY {self.place}_at"
-        job = (
-            sql,
-            inputs,
-            parameters_of(values),
-            self.timezone,
-            only(self.schema, new),
-            [*columns, self.place],
-        )
-        return shuffle.in_order(
-            shuffle.in_groups(exchange).map_streams(_compute, *job), self.place, exchange.lengths
-        )
+        job = sql, inputs, parameters_of(values), self.timezone, only(self.schema, new), self.place
+        return rows.rejoined(rows.in_groups(inputs, self.keys).map_streams(_compute, *job), columns)
 
 
 class Distinct(Node):
@@ -118,10 +111,9 @@ class Distinct(Node):
         blocks = self.parent.read(needed, [hint for hint in hints if hint.column in self.keys])
         choice = (self.keys, self.order, self.keep)
         # Thinning each block first bounds what a common key sends to one task.
-        thinned = shuffle.with_places(blocks.map(_one_of_each, *choice), self.place)
-        exchange = shuffle.send_by_key(thinned, self.keys, "distinct")
-        chosen = shuffle.in_groups(exchange).map_streams(_choose, choice, [*columns, self.place])
-        return shuffle.in_order(chosen, self.place, exchange.lengths)
+        rows = Staying(blocks.map(_one_of_each, *choice), self.place, "distinct")
+        groups = rows.in_groups([key.column for key in self.order], self.keys)
+        return rows.rejoined(groups.map_streams(_choose, choice, self.place), columns)
 
 
 @cache
@@ -146,20 +138,17 @@ def _compute(
     params: Mapping[str, Any],
     timezone: str,
     new: pa.Schema,
-    columns: list[str],
+    place: str,
 ) -> Iterator[Block]:
     rows, start = to_table(blocks), 0
     for result in query_blocks(sql, rows.select(inputs), params, timezone):
-        values = dict(zip(new.names, as_declared(result.columns, new), strict=True))
-        old = rows.slice(start, len(result))
-        yield pa.record_batch(
-            [values[n] if n in values else old[n].combine_chunks() for n in columns], names=columns
-        )
+        places = rows[place].slice(start, len(result)).combine_chunks()
+        yield pa.record_batch([*as_declared(result.columns, new), places], names=[*new.names, place])
         start += len(result)
 
 
-def _one_of_each(block: Block, keys: list[str], order: Sequence[SortKey], keep: str) -> Block:
-    """Rows of one key come in the table's order, which the result keeps."""
+def _chosen(block: Block, keys: list[str], order: Sequence[SortKey], keep: str) -> Array:
+    """A row for each key, in no order. Rows of one key must come in the table's."""
     ranked = np.arange(len(block))[:: 1 if keep == "first" else -1]
     ranked = (
         ranked[order_of(block.select(list(dict.fromkeys(k.column for k in order))).take(ranked), order)]
@@ -171,8 +160,14 @@ def _one_of_each(block: Block, keys: list[str], order: Sequence[SortKey], keep: 
     names = [f"k{index}" for index in range(len(keys))]
     rows = block.select(keys).rename_columns(names).append_column("rank", pa.array(ranks))
     best = query(f"SELECT min(rank) FROM _rows GROUP BY {', '.join(names)}", {"_rows": rows}, {}).column(0)
-    return block if len(best) == len(block) else block.take(np.sort(ranked[np.asarray(best)]))
+    return ranked[np.asarray(best)]
 
 
-def _choose(blocks: Iterable[Block], _: int, choice: tuple[Any, ...], columns: list[str]) -> Iterator[Block]:
-    yield _one_of_each(shuffle.together(blocks), *choice).select(columns)
+def _one_of_each(block: Block, *choice: Any) -> Block:
+    rows = _chosen(block, *choice)
+    return block if len(rows) == len(block) else block.take(np.sort(rows))
+
+
+def _choose(blocks: Iterable[Block], _: int, choice: tuple[Any, ...], place: str) -> Iterator[Block]:
+    rows = shuffle.together(blocks)
+    yield rows.select([place]).take(_chosen(rows, *choice))
