@@ -21,6 +21,7 @@ from dalgo.tables.types import is_number, type_name
 #: Squares and their sums must stay within float64.
 LARGEST_VALUE = 1e140
 
+_FEW_VALUES = 100
 _STACKABLE = {pa.from_numpy_dtype(np.dtype(code)).id for code in "bBhHiIqQfd"}
 
 
@@ -32,6 +33,12 @@ class Coded(NamedTuple):
 
     @staticmethod
     def of(column: pa.Array) -> "Coded":
+        if pa.types.is_signed_integer(column.type) and len(column) > _FEW_VALUES and not column.null_count:
+            values = np.asarray(column)
+            low, high = int(values.min()), int(values.max())
+            if high - low < _FEW_VALUES:  # an offset then serves, which is far quicker than a hash
+                codes = np.subtract(values, low, dtype=values.dtype).astype(np.uint8)
+                return Coded(codes, pa.array(range(low, high + 1), column.type))
         if not pa.types.is_dictionary(column.type):
             column = column.dictionary_encode()
         elif len(column.dictionary) > len(column):  # it came from a larger chunk
@@ -61,6 +68,8 @@ class RawBlock:
     incomplete: Array | None
     #: See `Rows.memo`.
     memo: dict[Any, Any] = field(default_factory=dict)
+    #: A memo for folds, which outlasts a change of view.
+    dealt: dict[str, tuple[Integers, Integers]] = field(default_factory=dict)
     targets: Floats | None = None  # a regression's, NaN for null
     sparse: Any = None  # in place of `values` and `texts`, a CSR matrix
     first: int = 0  # the position of its first row in the table

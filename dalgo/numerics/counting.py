@@ -12,6 +12,11 @@ def look_up(table: Integers, codes: Integers, out: Integers) -> Integers:
     return out
 
 
+def find_among(known: Floats, values: Floats, first: int, out: Integers) -> int:
+    """Write `first` plus each value's position among the sorted `known`, or -1. Gives how many are -1."""
+    return _find_among(read_only(known), read_only(values), first, out)
+
+
 def squashed_histogram(
     scores: Floats, positive: Array, weights: Floats, centre: float, spread: float, bins: int
 ) -> Floats:
@@ -38,6 +43,21 @@ def _confusion(actual: Array, predicted: Array, weights: Array, out: Array) -> N
 def _look_up(table: Array, codes: Array, out: Array) -> None:
     for row in range(len(codes)):
         out[row] = table[codes[row]]
+
+
+@kernel
+def _find_among(known: Array, values: Array, first: int, out: Array) -> int:
+    absent = 0
+    for row in range(len(values)):
+        low, size = np.uint64(0), np.uint64(len(known))
+        while size > 1:  # as many steps for every value, so that no branch is mispredicted
+            half = size >> np.uint64(1)
+            low += half * np.uint64(known[low + half] <= values[row])
+            size -= half
+        is_known = size > 0 and known[low] == values[row]
+        out[row] = first + np.int64(low) if is_known else -1
+        absent += not is_known
+    return absent
 
 
 @kernel

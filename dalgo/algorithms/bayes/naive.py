@@ -28,6 +28,7 @@ from dalgo.learning.estimator import Traits
 from dalgo.learning.report import Outcome
 from dalgo.numerics import products
 from dalgo.numerics.arrays import Array, Floats
+from dalgo.numerics.counting import find_among
 from dalgo.numerics.matrix import Matrix
 from dalgo.numerics.moments import Moments, standardised_squares
 from dalgo.numerics.products import Frame
@@ -334,16 +335,15 @@ class CategoricalNB(_Counting):
         self.feature_log_prob_ = [np.log(_smoothed(each, self.alpha)) for each in (*by_number, *counts)]
 
     def _log_likelihoods(self, matrix: Matrix) -> Floats:
-        codes, first = [], 0
-        for name, line, known in zip(self._columns.numeric, matrix.values, self.values_, strict=True):
-            places = np.minimum(np.searchsorted(known, line), len(known) - 1)
-            is_known = known[places] == line
-            tally(UnseenCategory(name), int(len(line) - is_known.sum()) * self.is_fitted)
-            codes.append(np.where(is_known, places + first, -1))
+        numeric, first = len(self.values_), 0
+        codes = np.empty((numeric + len(matrix.codes), len(matrix)), np.int32)
+        for index, (name, known) in enumerate(zip(self._columns.numeric, self.values_, strict=True)):
+            unseen = find_among(known, matrix.values[index], first, codes[index])
+            tally(UnseenCategory(name), unseen * self.is_fitted)
             first += len(known)
-        texts = np.where(matrix.codes < 0, -1, matrix.codes + (first - len(codes)))
+        codes[numeric:] = np.where(matrix.codes < 0, -1, matrix.codes + (first - numeric))
         logs = np.hstack(self.feature_log_prob_)
-        coded = Matrix(np.empty((0, len(matrix))), np.vstack([*codes, texts]).astype(np.int32), logs.shape[1])
+        coded = Matrix(np.empty((0, len(matrix))), codes, logs.shape[1])
         return _linear(coded, logs, np.zeros(len(logs)))
 
     def _likelihoods(self) -> tuple[Sequence[str], Any, Any, Any]:
