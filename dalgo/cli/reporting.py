@@ -16,7 +16,9 @@ def report(
     file: File,
     output: Annotated[
         str | None,
-        typer.Option(metavar="PATH", help="By default beside the file: flights.report.html for flights.yaml."),
+        typer.Option(
+            metavar="PATH", help="By default beside the file: flights.report.html for flights.yaml."
+        ),
     ] = None,
     run: Annotated[
         int | None, typer.Option(metavar="N", help="Its number in `dalgo history`. By default, the latest.")

@@ -42,38 +42,44 @@ class Threads:
 
     def run(self, work: Pass) -> tuple[Any, list[Any]]:
         graph, result, keep, watch, on_progress, task_bytes = work
-        room = self._memory_limit - _DRIVER_BYTES
-        cores = dask.config.get("num_workers", None) or CPU_COUNT
-        # Tasks may take half of the limit even when it is used up: the cache has left them that room.
-        threads = max(1, min(cores, max(room - resident_bytes(), room // 2) // task_bytes))
+        is_lone = len(watch) == 1 and len(graph) <= 2
+        room, threads = self._memory_limit - _DRIVER_BYTES, 1
+        if not is_lone:
+            cores = dask.config.get("num_workers", None) or CPU_COUNT
+            # Tasks may take half of the limit even when it is used up: the cache has left them that room.
+            threads = max(1, min(cores, max(room - resident_bytes(), room // 2) // task_bytes))
         stop = threading.Event()
         host = Host(room - max(threads * task_bytes, _LEAST_FOR_TASKS), temporary_folder(), stop.is_set)
+        if is_lone:
+            return _in_this_thread(work, host)
         watched = set(watch)
 
         def task_done(key: Any, *_: Any) -> None:
             if on_progress and key in watched:
                 on_progress()
 
-        # Starting a thread takes longer than a pass over a small table.
-        with (
-            _this_thread(host)
-            if len(watch) == 1 and len(graph) <= 2
-            else _pool(threads, host, stop) as submit
-        ):
-            callbacks = [(None, None, None, task_done, None)]
+        # With some tasks queued, a thread that finishes need not wait for this one to choose its next.
+        submitted, callbacks = threads + threads // 2, [(None, None, None, task_done, None)]
+        with _pool(threads, host, stop) as submit:
             value, *kept = dask.local.get_async(
-                submit, threads, graph, [result, *keep], callbacks=callbacks, chunksize=1
+                submit, submitted, graph, [result, *keep], callbacks=callbacks, chunksize=1
             )
         return value, kept
 
 
-@contextmanager
-def _this_thread(host: Host) -> Iterator[Callable[..., Any]]:
+def _in_this_thread(work: Pass, host: Host) -> tuple[Any, list[Any]]:
+    """Starting a thread, or even ordering the graph, takes longer than a pass over a small table."""
+    values: dict[Any, Any] = {}
     before = adopt_thread(host)
     try:
-        yield dask.local.synchronous_executor.submit
+        for key, task in sorted(work.graph.items(), key=lambda item: item[0] == work.result):
+            if key in (work.result, *work.keep) or key in work.graph[work.result].dependencies:
+                values[key] = task(values)
     finally:
         adopt_thread(before)
+    if work.on_progress:
+        work.on_progress()
+    return values[work.result], [values[key] for key in work.keep]
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import duckdb
@@ -88,9 +89,11 @@ def _as_block(result: pa.Table, keep_nan: bool) -> Block:
     )
 
 
-def scalar(sql: str, /, **params: Any) -> Any:
+@lru_cache(maxsize=1024)
+def scalar(sql: str, /, **params: str) -> Any:
+    """For what DuckDB says of SQL itself, which never changes. The result is shared."""
     with cursor("UTC") as connection:
-        return connection.sql(sql, params=params or None).fetchall()[0][0]
+        return connection.execute(sql, params or None).fetchall()[0][0]
 
 
 @contextmanager

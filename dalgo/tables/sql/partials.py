@@ -76,6 +76,7 @@ class _Pieces:
     def __init__(self, schema: pa.Schema, prefix: str) -> None:
         self._schema, self._prefix = schema, prefix
         self._combinations: dict[str, str] = {}
+        self._known_types: dict[str, tuple[str, pa.DataType]] = {}
         self.parts: dict[str, str] = {}  # from SQL to name, so that equal parts are computed once
         self.alone: dict[str, str] = {}
         self.means: list[str] = []
@@ -85,7 +86,7 @@ class _Pieces:
         """A column that stands for the call, if it is one that can be taken apart."""
         if not _has_rule(call):
             return None
-        sql_type, arrow = _type_of(call, expression, self._schema)
+        sql_type, arrow = self._type_of(call, expression)
         functions, combine = _RULES[call["function_name"].lower()]
         if len(functions) > 1 and sql_type != "DOUBLE":  # the mean of dates, say
             return None
@@ -107,8 +108,17 @@ class _Pieces:
         if call["function_name"] in ("count_if", "countif"):
             value = f"{value}::BOOLEAN"
         alone = _ALONE.get(call["function_name"].removesuffix("_star"), "{}").format(value)
-        self.alone[name] = f"CAST({alone} AS {_type_of(call, expression, self._schema)[0]})"
+        self.alone[name] = f"CAST({alone} AS {self._type_of(call, expression)[0]})"
         return name
+
+    def _type_of(self, call: syntax.Tree, expression: Expression) -> tuple[str, pa.DataType]:
+        sql = syntax.render(call)
+        if sql not in self._known_types:
+            rows = {"_rows": empty_block(only(self._schema, expression.columns or self._schema.names[:1]))}
+            params = {name: expression.params[name] for name in syntax.parameters_in(call)}
+            result = query(f"SELECT typeof({sql}), {sql} FROM _rows", rows, params, expression.timezone)
+            self._known_types[sql] = result.column(0)[0].as_py(), result.schema.types[1]
+        return self._known_types[sql]
 
     def combination_for(self, tree: syntax.Tree) -> syntax.Tree | None:
         sql = self._combinations.get(syntax.bare_column(tree) or "")
@@ -127,11 +137,3 @@ def _has_rule(tree: syntax.Tree) -> bool:
 
 def _renamed(call: syntax.Tree, function: str) -> syntax.Tree:
     return call | {"function_name": function, "qualified_name": {"path": [function]}}
-
-
-def _type_of(call: syntax.Tree, expression: Expression, schema: pa.Schema) -> tuple[str, pa.DataType]:
-    sql = syntax.render(call)
-    rows = empty_block(only(schema, expression.columns or schema.names[:1]))
-    params = {name: expression.params[name] for name in syntax.parameters_in(call)}
-    result = query(f"SELECT typeof({sql}), {sql} FROM _rows", {"_rows": rows}, params, expression.timezone)
-    return result.column(0)[0].as_py(), result.schema.types[1]
