@@ -61,7 +61,7 @@ def matrix_merges(distances: Floats, weights: Floats, is_complete: bool) -> Merg
     Their lines are whole tiles long.
     """
     count = len(weights)
-    merges, places = Merges.blank(count), np.zeros((4, count), np.int64)
+    merges, places = Merges.blank(count), np.zeros((5, count), np.int64)
     _chain(distances, weights.copy(), is_complete, padded(np.zeros(count), np.inf), places, *merges)
     return merges
 
@@ -192,11 +192,13 @@ def _ward(
 @kernel
 def _refresh(distances: Array, place: int, step: int, closed: Array, places: Array) -> None:
     """Columns are slow to write, so a line fetches what later merges changed only when it is needed."""
-    fresh, made, born = places[1], places[2], places[3]
+    fresh, made, born, changed = places[1], places[2], places[3], places[4]
+    count = 0
     for earlier in range(fresh[place], step):
-        other = made[earlier]
-        if born[other] == earlier and not closed[other]:
-            distances[place, other] = distances[other, place]
+        changed[count] = other = made[earlier]
+        count += (born[other] == earlier) & (closed[other] == 0)
+    for other in changed[:count]:  # with no branch among them, many reads wait for memory together
+        distances[place, other] = distances[other, place]
     fresh[place] = step
 
 

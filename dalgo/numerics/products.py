@@ -31,15 +31,17 @@ class Frame(NamedTuple):
 def margins(matrix: Matrix, frame: Frame, coefficients: Floats) -> Floats:
     """`coefficients @ Z.T`: from (outputs, width + 1) to (outputs, rows)."""
     out = np.empty((len(coefficients), len(matrix)))
-    out[:] = coefficients[:, -1:]
     slopes = np.ascontiguousarray(coefficients[:, :-1] * frame.scale)
     values = matrix.values
     if len(out) >= _MANY_OUTPUTS and len(values):
+        dense, start = np.hstack([slopes[:, : len(values)], coefficients[:, -1:]]), 0
+        unscaled = Frame(frame.shift, np.ones(len(values)))
         with single_threaded_blas():
-            for start in range(0, len(matrix), _GRAM_STRIP):
-                part = slice(start, start + _GRAM_STRIP)
-                out[:, part] += slopes[:, : len(values)] @ (values[:, part] - frame.shift[:, None])
+            for strip in _weighted_strips(matrix, unscaled, np.ones(len(matrix))):
+                np.matmul(dense, strip, out=out[:, start : (start := start + strip.shape[1])])
         values = values[:0]
+    else:
+        out[:] = coefficients[:, -1:]
     _add_margins(values, matrix.codes, read_only(frame.shift), slopes, out)
     if matrix.sparse is not None:
         out += (matrix.sparse @ slopes[:, len(matrix.values) :].T).T

@@ -224,7 +224,7 @@ class MultiplicativeWeights(OnlineModel):
             self._choose_epsilon(before.rounds, before.rounds + rounds.count())
         referee = self._referee(rounds.schema, options.target)
         if is_scan:
-            blocks = rounds.node.read(rounds.columns).map(referee.judged)
+            blocks = rounds.node.read_with_nan(rounds.columns).map(referee.judged)
             own_losses = partial(referee.own_losses, before.rounds)
             own, after = blocks.reduce_scanned(attrgetter("totals"), before, own_losses, "rounds")
             marks = np.array([before.mark(), *own[2]])

@@ -8,7 +8,7 @@ from dalgo.errors import DataError, UsageError
 from dalgo.learning.columns import Columns
 from dalgo.learning.options import AllBut, FitOptions
 from dalgo.numerics.arrays import Floats
-from dalgo.tables.blocks import Block
+from dalgo.tables.blocks import Block, block_without_nan
 from dalgo.tables.node import require_columns
 from dalgo.tables.types import is_number, type_name
 
@@ -36,8 +36,8 @@ def require_complete(block: Block, names: Sequence[str]) -> None:
 
 
 def numbers_of(block: Block, names: Sequence[str]) -> Floats:
-    """(columns, rows), in float64."""
+    """(columns, rows), in float64. NaN counts as null."""
     raw = Columns(tuple(names), ()).read(block)
     if raw.incomplete is not None:
-        require_complete(block, names)
+        require_complete(block_without_nan(block), names)
     return raw.values.astype(float, copy=False)

@@ -1,6 +1,7 @@
 """`select`, `drop` and `rename`: choosing and naming columns, at no cost."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import pyarrow as pa
 
@@ -24,8 +25,17 @@ class Project(RowForRow):
         )
 
     def read(self, columns: Sequence[str], hints: Sequence[Hint] = ()) -> Partitions[Block]:
+        hints = [hint.renamed(self.origins[hint.column]) for hint in hints]
+        return self._through(partial(self.parent.read, hints=hints), columns)
+
+    def read_with_nan(self, columns: Sequence[str]) -> Partitions[Block]:
+        return self._through(self.parent.read_with_nan, columns)
+
+    def _through(
+        self, read: Callable[[list[str]], Partitions[Block]], columns: Sequence[str]
+    ) -> Partitions[Block]:
         origins = [self.origins[name] for name in columns]
-        blocks = self.parent.read(origins, [hint.renamed(self.origins[hint.column]) for hint in hints])
+        blocks = read(origins)
         return blocks if origins == list(columns) else blocks.map(_rename, list(columns))
 
 
