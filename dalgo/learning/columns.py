@@ -22,7 +22,10 @@ from dalgo.tables.types import is_number, type_name
 LARGEST_VALUE = 1e140
 
 _FEW_VALUES = 100
-_STACKABLE = {pa.from_numpy_dtype(np.dtype(code)).id for code in "bBhHiIqQfd"}
+_STACKABLE = {
+    getattr(pa.lib, f"Type_{name}")
+    for name in ("INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64", "FLOAT", "DOUBLE")
+}
 
 
 class Coded(NamedTuple):
