@@ -23,7 +23,7 @@ from benchmarks.harness import warm_process
 from benchmarks.models import load_points
 from benchmarks.sessions import dask_cluster, run_command
 from benchmarks.sweep_data import SHAPES, Shape, generate
-from benchmarks.sweep_works import ALGORITHMS, APPLIED, STEPS
+from benchmarks.sweep_works import ALGORITHMS, STEPS
 
 HERE = Path(__file__).parent
 RESULTS, PAGE = HERE / "results" / "sweep.json", HERE.parent / "docs" / "sweep.md"
@@ -31,6 +31,7 @@ PLACES = ("threads", "rival", "command", "workers")
 #: Works share names, so a step's has a colon, as in a pipeline.
 WORKS = [*ALGORITHMS, *(f"{name}:" for name in STEPS)]
 _WARM_UP = Shape(300, 4, 1)
+_LONG = 0.6  # seconds
 _WORKS_IN_A_COMMAND = 25
 
 
@@ -45,6 +46,10 @@ def _actions(work):
 def _has_rival(work, shape_name):
     spec = _spec(work)
     return work.endswith(":") or (spec.rival is not None and shape_name in spec.rival.shapes)
+
+
+def _models_for(works):
+    return [_spec(work).step for work in works if work in ("predict:", "transform:")]
 
 
 def _inputs(folder, shape, work):
@@ -111,25 +116,20 @@ CONTENDERS = {"threads": dalgo_jobs, "rival": rival_jobs, "workers": partial(dal
 
 
 def timed(run, work, actions, shape, repeats):
-    """Seconds for each action. A few rows go first, to load the code."""
-    if work.endswith(":") and _spec(work).step in APPLIED and run.fits_models:
-        for each in (_WARM_UP, shape):
-            run(_spec(work).step, "fit", each)
-    for action in actions:
-        run(work, action, _WARM_UP)
-    runs = {action: [run(work, action, shape) for _ in range(repeats)] for action in actions}
-    return {
-        action: statistics.median(each["seconds"] for each in found)
-        for action, found in runs.items()
-        if found[0]["answer"]
-    }
+    """Seconds for each action. A few rows go first, to load the code. A first run counts only if long."""
+
+    def seconds(action):
+        first = run(work, action, shape)
+        runs = [first] if first["seconds"] > _LONG else [run(work, action, shape) for _ in range(repeats)]
+        return statistics.median(each["seconds"] for each in runs)
+
+    return {action: seconds(action) for action in [a for a in actions if run(work, a, _WARM_UP)["answer"]]}
 
 
 def through_command(folder, shape, works):
     """One pipeline of all these works. Gives each one's seconds, as the command reports them."""
     sources, tables, models = {"lookup": str(sweep_data.lookup(folder, shape))}, {}, {}
-    needed = [_spec(work).step for work in works if work.endswith(":") and _spec(work).step in APPLIED]
-    for work in dict.fromkeys([*needed, *works]):
+    for work in dict.fromkeys([*_models_for(works), *works]):
         spec, source = _spec(work), _spec(work).data.__name__
         sources[source] = str(generate(folder, spec.data, shape))
         if work.endswith(":"):
@@ -161,9 +161,7 @@ def sweep(folder, shapes, works, places, results, repeats):
 
         @cache
         def contender(place):
-            run = stack.enter_context(warm_process(CONTENDERS[place], folder))
-            run.fits_models = place != "rival"
-            return run
+            return stack.enter_context(warm_process(CONTENDERS[place], folder))
 
         for name, shape in shapes.items():
             found = results.setdefault(name, {})
@@ -172,8 +170,10 @@ def sweep(folder, shapes, works, places, results, repeats):
                     if place not in found.setdefault(work, {}):
                         for each in (_WARM_UP, shape):
                             _inputs(folder, each, work)
+                            for model in _models_for([work]) if place != "rival" else ():
+                                contender(place)(model, "fit", each)
                         actions = _actions(work) if place != "rival" or _has_rival(work, name) else ["decode"]
-                        count = repeats if shape.is_small and place != "workers" else 1
+                        count = repeats if shape.is_small else 1
                         found[work][place] = timed(contender(place), work, actions, shape, count)
                 yield
             missing = [work for work in works if "command" in places and "command" not in found[work]]

@@ -202,9 +202,6 @@ def doubled(batch):
     return batch.assign(x1=2 * batch["x1"])
 
 
-#: The models that the steps `predict` and `transform` apply.
-APPLIED = ("linear_regression", "pca")
-
 STEPS = {
     "select": Step(["id", "x1"], "SELECT id, x1 FROM rows"),
     "drop": Step("name", "SELECT * EXCLUDE (name) FROM rows"),
@@ -217,7 +214,7 @@ STEPS = {
     "sample": Step(0.1, "FROM rows USING SAMPLE 10% (bernoulli)"),
     "split": Step(
         {"fractions": {"a": 0.8, "b": 0.2}},
-        "SELECT *, if(hash(*COLUMNS(*)) % 5 < 4, 'a', 'b') AS split FROM rows",
+        "SELECT *, if(md5_number_upper(concat_ws('|', *COLUMNS(*))) % 5 < 4, 'a', 'b') AS split FROM rows",
     ),
     "union": Step(["records"], "FROM rows UNION ALL FROM rows"),
     "distinct": Step(["id"], "SELECT DISTINCT ON (id) * FROM rows"),
@@ -233,6 +230,6 @@ STEPS = {
     "sort": Step("x1", "FROM rows ORDER BY x1"),
     "limit": Step(100, "FROM rows LIMIT 100"),
     "python": Step("benchmarks.sweep_works:doubled", "SELECT * REPLACE (2 * x1 AS x1) FROM rows"),
-    "predict": Step(APPLIED[0], "SELECT *, x0 AS prediction FROM rows", data.numbers),
-    "transform": Step(APPLIED[1], "SELECT *, x0 AS a, x1 AS b, x2 AS c FROM rows", data.classes),
+    "predict": Step("linear_regression", "SELECT *, x0 AS prediction FROM rows", data.numbers),
+    "transform": Step("pca", "SELECT *, x0 AS a, x1 AS b, x2 AS c FROM rows", data.classes),
 }

@@ -1,5 +1,6 @@
 """The docs' code runs, the generated page is current, and the benchmarks start."""
 
+import json
 import re
 import runpy
 import subprocess
@@ -8,8 +9,11 @@ import sys
 import pytest
 
 import dalgo
+from benchmarks import sweep_works
+from dalgo.algorithms.catalogue import ALGORITHMS
 from dalgo.cli.reference import as_markdown
 from dalgo.pipeline.examples import write_example
+from dalgo.pipeline.steps import Step
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -59,3 +63,16 @@ def test_the_benchmarks_run(tmp_path):
     ]
     for ours, *theirs in (qualities[:2], qualities[2:4], qualities[4:7], qualities[7:10]):
         assert theirs == pytest.approx([ours] * len(theirs), rel=1e-4) and theirs
+
+
+def test_the_sweep_covers_the_catalogue_and_resumes(tmp_path):
+    assert set(sweep_works.ALGORITHMS) == set(ALGORITHMS) and set(sweep_works.STEPS) == set(Step.model_fields)
+    file = tmp_path / "results.json"
+    file.write_text(json.dumps({"small": {"sort:": {"rival": {"step": 1000.0}}}}))
+    options = ["--data", tmp_path, "--results", file, "--shapes", "small", "--places", "threads", "rival"]
+    command = [sys.executable, "-m", "benchmarks.sweep", "sort:", *options]
+    printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert printed.returncode == 0, printed.stderr
+    found = json.loads(file.read_text())["small"]["sort:"]
+    assert found["rival"] == {"step": 1000.0} and found["threads"]["step"] > 0
+    assert re.search(r"^\| sort \| \d+ \| [\d.]+x \|", printed.stdout, re.MULTILINE)

@@ -6,6 +6,8 @@ import pyarrow as pa
 import pytest
 
 import dalgo
+from dalgo.tables.steps.comparisons import comparisons_in
+from tests.helpers import oracle
 
 TABLE = dalgo.table({"n": [1, 2, None], "s": ["007", "x", None], 'odd "name"': [0.5, np.nan, 2.0]})
 
@@ -131,3 +133,40 @@ def test_results_in_each_form(small_blocks):
     assert dalgo.table(table.to_dask()).filter("x >= 10").count() == 990
     assert table.filter("x > 700").head(3)["x"].to_pylist() == [701, 702, 703]
     assert table.filter("x < 0").head().schema == table.schema
+
+
+@pytest.mark.parametrize(
+    ("text", "is_simple"),
+    [
+        ("n > 2 AND n <> 100 AND (x <= 0.07)", True),
+        ("x BETWEEN 0.05 AND 0.01 * 7", True),
+        ("x = 0 AND tiny >= -1", True),
+        ("n = 9007199254740993", True),
+        ("day < '2024-03-01' AND day >= DATE '2024-02-29'", True),
+        ("x >= $least", True),
+        ("n >= 2.5", False),
+        ("n = 9007199254740992::DOUBLE", False),
+        ("tiny < 300", False),
+        ("day < TIMESTAMP '2024-02-29 12:00'", False),
+        ("x < 'nan'::DOUBLE", False),
+        ("n > NULL", False),
+        ("n NOT BETWEEN 2 AND 3", False),
+        ("n > 2 OR x > 0", False),
+        ("n > tiny", False),
+    ],
+)
+def test_plain_comparisons_keep_the_rows_that_sql_would(text, is_simple):
+    days = np.array(["2024-02-28", "2024-02-29", "2024-03-01", "NaT", "2024-02-29", "1969-12-31"], "M8[D]")
+    given = pa.table(
+        {
+            "n": [2, 3, None, 2**53, 2**53 + 1, 100],
+            "tiny": pa.array([-128, 127, 0, None, -1, 5], pa.int8()),
+            "x": [0.05, 0.07, -0.0, 0.07000000000000002, None, np.inf],
+            "day": days,
+        }
+    )
+    kept, database = dalgo.table(given).bind(least=0.07).filter(text), oracle()
+    database.register("given", given)
+    expected = database.sql(f"FROM given WHERE {text.replace('$least', '0.07::DOUBLE')}").to_arrow_table()
+    assert kept.to_arrow().to_pydict() == expected.to_pydict()
+    assert bool(comparisons_in(kept.node.condition, kept.schema)) == is_simple

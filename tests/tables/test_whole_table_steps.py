@@ -200,6 +200,23 @@ def test_groups_too_many_to_sum_up_in_each_task(tmp_path, small_shares, monkeypa
     agrees(tmp_path, 6, 400, [name], True, monkeypatch)
 
 
+@pytest.mark.parametrize("how", ["inner", "left"])
+def test_rows_come_back_in_order_where_tasks_share_a_bucket_or_one_row_has_many_matches(
+    tmp_path, small_blocks, monkeypatch, how
+):
+    monkeypatch.setattr(join, "LARGEST_BROADCAST", 0)
+    monkeypatch.setattr(sizing, "whole_share", lambda total: max(total / 12, 1))
+    generator = np.random.default_rng(0)
+    left = pd.DataFrame({"k": generator.integers(1, 9000, 13_001), "i": np.arange(13_001)})
+    left.loc[[5000, 5001, 5400, 6100], "k"] = 0
+    right = pd.DataFrame({"k": np.append(np.zeros(3000, int), np.arange(4500)), "j": np.arange(7500.0)})
+    files = write_files(tmp_path, left, [1, 2501, 2502, 4999, 7777])
+    found = dalgo.read(files).join(right, "k", how).to_pandas()
+    pd.testing.assert_frame_equal(
+        found, left.merge(right, how, on="k").sort_values(["i", "j"], ignore_index=True)
+    )
+
+
 def rows(table):
     return table.to_arrow().to_pydict()
 

@@ -103,7 +103,9 @@ class ParquetSource(Node):
                 for file, together in groupby(members, key=lambda member: member[0])
             ]
             readers.append(partial(_read, pieces, schema, sizing.block_rows(max(row_bytes, default=1))))
-        if len(readers) == 1 and sum(sizes) <= sizing.BLOCK_BYTES:
+        if (
+            keeps_nan and len(readers) == 1 and sum(sizes) <= sizing.BLOCK_BYTES
+        ):  # a fit, which may read twice
             readers = [_Remembered(readers[0])]
         open_columns = min(len(columns) * _BYTES_PER_OPEN_COLUMN, int(max(sizes, default=0)))
         buffered = max(
