@@ -1,11 +1,11 @@
 """Searches and sums over all pairs of rows and points, in float64, that never store the pairs."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dalgo.numerics.arrays import Array, Floats, Integers, aligned_zeros, read_only
-from dalgo.numerics.compiler import kernel
+from dalgo.numerics.compiler import inlined, kernel
 from dalgo.numerics.matrix import Matrix
 from dalgo.numerics.simd import any_less, load, root, splat, store, where_less
 from dalgo.numerics.tiles import TIE, TILE, gaps_to, in_tiles, whole_tiles
@@ -76,6 +76,18 @@ def _two_nearest(tiles: Array, points: Array, manhattan: bool, first: int, out: 
         store(out, at + 3 * line, second if manhattan else root(second))
 
 
+@inlined
+def _squares_to_both(tile: Array, one: Array, two: Array) -> tuple[Any, Any]:
+    """As `gaps_to`, twice. A wide tile outgrows the first-level cache, so reading it is most of the cost."""
+    first = second = splat(0.0, TILE)
+    for column in range(len(one)):
+        line = load(tile, column * TILE, TILE)
+        gap, other = line - splat(one[column], TILE), line - splat(two[column], TILE)
+        first += gap * gap
+        second += other * other
+    return first, second
+
+
 @kernel
 def _mean_distances(
     tiles: Array, points: Array, starts: Array, weights: Array, first: int, out: Array
@@ -85,9 +97,14 @@ def _mean_distances(
         at, own, other = first + index * TILE, splat(0.0, TILE), splat(np.inf, TILE)
         for group in range(len(starts) - 1):
             sums, weight = splat(0.0, TILE), 0.0
-            for point in range(starts[group], starts[group + 1]):
-                sums += root(gaps_to(tiles[index], points[point], False)) * splat(weights[point], TILE)
+            for point in range(starts[group], starts[group + 1], 2):
+                following = min(point + 1, starts[group + 1] - 1)
+                one, two = _squares_to_both(tiles[index], points[point], points[following])
+                sums += root(one) * splat(weights[point], TILE)
                 weight += weights[point]
+                if following > point:
+                    sums += root(two) * splat(weights[following], TILE)
+                    weight += weights[following]
             means = sums * splat(1 / weight, TILE)
             apart = load(out, at, TILE) - splat(np.float64(group), TILE)
             own = where_less(apart * apart, half, means, own)
@@ -96,21 +113,28 @@ def _mean_distances(
         store(out, at + 2 * out.shape[1], other)
 
 
+@inlined
+def _keep_nearest(gaps: Any, first: int, rows: int, scratch: Array, kept: Array, positions: Array) -> None:
+    last = len(kept) - 1
+    if any_less(gaps, splat(kept[last], TILE)):
+        store(scratch, 0, gaps)
+        for row in range(min(TILE, rows - first)):
+            if scratch[row] < kept[last]:
+                place = last
+                while place and kept[place - 1] > scratch[row]:
+                    kept[place], positions[place] = kept[place - 1], positions[place - 1]
+                    place -= 1
+                kept[place], positions[place] = scratch[row], first + row
+
+
 @kernel
 def _nearest_rows(
     tiles: Array, rows: int, points: Array, scratch: Array, squares: Array, positions: Array
 ) -> None:
-    last = squares.shape[1] - 1
     for index in range(len(tiles)):
-        for point in range(len(points)):
-            gaps, kept = gaps_to(tiles[index], points[point], False), squares[point]
-            if not any_less(gaps, splat(kept[last], TILE)):
-                continue
-            store(scratch, 0, gaps)
-            for row in range(min(TILE, rows - index * TILE)):
-                if scratch[row] < kept[last]:
-                    place = last
-                    while place and kept[place - 1] > scratch[row]:
-                        kept[place], positions[point, place] = kept[place - 1], positions[point, place - 1]
-                        place -= 1
-                    kept[place], positions[point, place] = scratch[row], index * TILE + row
+        for point in range(0, len(points), 2):
+            following = min(point + 1, len(points) - 1)
+            one, two = _squares_to_both(tiles[index], points[point], points[following])
+            _keep_nearest(one, index * TILE, rows, scratch, squares[point], positions[point])
+            if following > point:
+                _keep_nearest(two, index * TILE, rows, scratch, squares[following], positions[following])

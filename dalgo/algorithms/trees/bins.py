@@ -157,7 +157,8 @@ def _cuts_at(weights: Floats, most: int) -> Integers:
     middles = np.cumsum(weights) - weights / 2
     # The quantiles fall between simple fractions, where rounding cannot decide.
     quantiles = (np.arange(1, most) + 1e-7) * (weights.sum() / most)
-    return np.unique(np.clip(np.searchsorted(middles, quantiles), 1, len(weights) - 1)) - 1
+    cuts = np.minimum(np.maximum(np.searchsorted(middles, quantiles), 1), len(weights) - 1) - 1
+    return cuts[np.append(True, cuts[1:] != cuts[:-1])]
 
 
 def _rare_values(rows: Rows, edges: Floats, known: dict[int, Floats]) -> tuple[_Values, ...]:
