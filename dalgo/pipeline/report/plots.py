@@ -9,7 +9,7 @@ from matplotlib.colors import to_hex
 from scipy.cluster.hierarchy import dendrogram as branches_of
 
 from dalgo.errors import counted
-from dalgo.numerics.arrays import Floats
+from dalgo.numerics.arrays import Array, Floats
 from dalgo.pipeline.report.columns import coded, largest, names_at, numbers, spread
 from dalgo.pipeline.report.plotting import drawn
 from dalgo.pipeline.report.shapes import COLOURS, GREY, Picture, Plot
@@ -32,7 +32,7 @@ def curves(rows: pa.Table) -> Picture | None:
     across, *names = rows.column_names
     lines = {name: _drawable(numbers(rows, name)) for name in names if name not in _ASIDE}
     names = [name for name, line in lines.items() if not np.isnan(line).all()][:_MOST_CURVES]
-    if not names:
+    if not names or len(rows) < 2:
         return None
 
     def draw(axes: Axes) -> None:
@@ -51,6 +51,7 @@ def roc(rows: pa.Table) -> Picture:
     codes, classes = coded(rows["class"])
     rates = np.array([numbers(rows, "false_positive_rate"), numbers(rows, "true_positive_rate")])
     lines = np.split(rates[:, np.argsort(codes, kind="stable")], np.bincount(codes).cumsum()[:-1], axis=1)
+    lines = [np.column_stack([(0, 0), line]) for line in lines]
     areas = np.array([np.trapezoid(y, x) for x, y in lines])
     shown = np.sort(largest(-areas, _MOST_CURVES))
 
@@ -93,29 +94,33 @@ def clusters(rows: pa.Table) -> Picture:
     """After the cluster come one or two coordinates."""
     groups, names = numbers(rows, 0), rows.column_names
     places = [_drawable(numbers(rows, index)) for index in (1, 2 if len(names) > 2 else 0)]
-    present, sizes = np.unique(groups, return_counts=True)
-    shown = present[np.sort(largest(sizes, len(COLOURS)))]
-    series = [
-        (f"{group:.0f}", colour, groups == group) for group, colour in zip(shown, COLOURS, strict=False)
-    ]
-    series += [("others", GREY, ~np.isin(groups, shown))] * (len(shown) < len(present))
+    present, codes = np.unique(groups, return_inverse=True)
+    is_near = _is_near(places[0]) & _is_near(places[1])
+    far = np.count_nonzero(~is_near)
 
     def draw(axes: Axes) -> None:
-        for _, colour, chosen in reversed(series):
+        for index, colour in enumerate(COLOURS):
+            chosen = is_near & (codes % len(COLOURS) == index)
             _dots(axes, places[0][chosen], places[1][chosen], colour)
 
-    legend = [(name, colour) for name, colour, _ in series]
-    return Picture(
-        "Clusters",
-        Plot(drawn(draw), names[1], names[2 if len(names) > 2 else 0], legend),
-        f"A sample of {counted(len(rows), 'training row')}.",
-    )
+    legend = [(f"{group:.0f}", colour) for group, colour in zip(present, COLOURS, strict=False)]
+    note = f"A sample of {counted(len(rows), 'training row')}"
+    note += f", less {counted(int(far), 'outlier')}." if far else "."
+    if len(present) > len(COLOURS):
+        legend, note = [], f"{note} Its {len(present):,} clusters share {len(COLOURS)} colours."
+    return Picture("Clusters", Plot(drawn(draw), names[1], names[2 if len(names) > 2 else 0], legend), note)
+
+
+def _is_near(values: Floats) -> Array:
+    """A few far points would squeeze all the rest into a corner."""
+    low, high = np.quantile(values, [0.005, 0.995])
+    return ~((values < low - (high - low) / 2) | (values > high + (high - low) / 2))
 
 
 def embedding(rows: pa.Table) -> Picture:
     some = rows.take(spread(len(rows), _MOST_DOTS))
     svg = drawn(lambda axes: _dots(axes, numbers(some, 0), numbers(some, 1), COLOURS[0]))
-    note = some_of(len(some), len(rows), "sampled", "points")
+    note = f"{len(some):,} of the {len(rows):,} points." if len(some) < len(rows) else ""
     return Picture("Embedding", Plot(svg, *rows.column_names[:2]), note)
 
 

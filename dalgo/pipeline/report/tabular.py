@@ -21,7 +21,9 @@ def bars(value: str, rows: pa.Table) -> Picture:
     name = rows.column_names[0]
     prefix = f"{name} " if is_number(rows.schema.types[0]) else ""
     shape = Bars.of([prefix + each for each in labels(top, 0)], numbers(top, value))
-    return Picture("", shape, some_of(len(top), len(rows), "largest", f"{name}s".replace("sss", "sses")))
+    return Picture(
+        "", shape, some_of(len(top), len(rows), "largest", name + ("es" if name.endswith("s") else "s"))
+    )
 
 
 def coefficients(rows: pa.Table) -> Picture | None:
@@ -64,7 +66,7 @@ def pivot(
 def confusion(rows: pa.Table) -> Picture:
     both, classes = coded(pa.chunked_array([*rows["actual"].chunks, *rows["predicted"].chunks]))
     (actual, predicted), counts = both.reshape(2, -1), numbers(rows, "count")
-    totals = np.bincount(actual, counts, len(classes))
+    totals = np.bincount(actual, counts, len(classes)).astype(float)
     shown = np.sort(largest(totals, _MOST_COLUMNS))
     cells = np.zeros((len(shown) + 1,) * 2)
     cells[tuple(_places_among(each, shown, len(classes)) for each in (actual, predicted))] = counts
@@ -107,7 +109,9 @@ def leaderboard(rows: pa.Table) -> Picture:
 def top_rules(rows: pa.Table) -> Picture:
     top = rows.take(np.lexsort([-numbers(rows, "confidence"), -numbers(rows, "lift")])[:_MOST_LINES])
     top = top.select(["antecedent", "consequent", "support", "confidence", "lift"])
-    return Picture("Top rules", _rows(top), some_of(len(top), len(rows), "of highest lift", "rules"))
+    return Picture(
+        "Top rules", _rows(top), some_of(len(top), len(rows), "top", "rules") + "They are ranked by lift."
+    )
 
 
 def itemsets(rows: pa.Table) -> Picture:
@@ -149,4 +153,6 @@ def _about_means(cells: Floats) -> Floats:
     known = np.isfinite(cells)
     means = np.where(known, cells, 0).sum(axis=1, keepdims=True) / known.sum(axis=1, keepdims=True)
     gaps = np.where(known, cells - means, 0)
-    return 0.7 * gaps / np.maximum(np.abs(gaps).max(axis=1, keepdims=True), 1e-6 * np.abs(means))
+    are_shares = ~((cells < 0) | (cells > 1)).any(axis=1, keepdims=True)
+    least = np.where(are_shares, 0.1, 1e-6 * np.abs(means))  # so that a slight difference stays pale
+    return 0.7 * gaps / np.maximum(np.abs(gaps).max(axis=1, keepdims=True), least)

@@ -15,7 +15,7 @@ def printable(text: str) -> str:
 def number(value: float, digits: int = 3) -> str:
     if math.isnan(value):
         return "undefined"
-    return f"{value:,.0f}" if 10**digits - 1 <= abs(value) < 1e10 else f"{value + 0.0:.{digits}g}"
+    return f"{value:,.0f}" if 10**digits - 1 <= abs(value) < 1e10 else f"{value + 0.0:,.{digits}g}"
 
 
 def label(value: Any) -> str:
@@ -63,4 +63,4 @@ def size(count: float) -> str:
 
 def some_of(shown: int, total: int, which: str, things: str) -> str:
     """A note on what a picture leaves out, if anything."""
-    return f"The {shown:,} {which} of {total:,} {things}. " if shown < total else ""
+    return f"The {which} {shown:,} of {total:,} {things}. " if shown < total else ""
