@@ -173,7 +173,7 @@ def sweep(folder, shapes, works, places, results, repeats):
                             for model in _models_for([work]) if place != "rival" else ():
                                 contender(place)(model, "fit", each)
                         actions = _actions(work) if place != "rival" or _has_rival(work, name) else ["decode"]
-                        count = repeats if shape.is_small else 1
+                        count = repeats if shape.is_small and place != "workers" else 1
                         found[work][place] = timed(contender(place), work, actions, shape, count)
                 yield
             missing = [work for work in works if "command" in places and "command" not in found[work]]

@@ -24,8 +24,8 @@ class Shape(NamedTuple):
 SHAPES = {
     "small": Shape(1000, 4, 1),
     "small-wide": Shape(1000, 500, 1),
-    "tall": Shape(2_000_000, 4, 5),
-    "wide": Shape(40_000, 500, 5),
+    "tall": Shape(2_000_000, 4, 8),
+    "wide": Shape(20_000, 500, 4),
 }
 
 

@@ -58,9 +58,13 @@ def sklearn(name, shapes=EVERYWHERE, **params):
 def _job(label, contender, shapes=EVERYWHERE, **settings):
     """A rival from the other benchmarks."""
 
+    @cache
+    def job_on(path):
+        with contender(path, **settings) as job:  # none of these has anything to close
+            return job
+
     def fit(path):
-        with contender(path, **settings) as job:
-            job()
+        job_on(path)()
 
     return Rival(label, fit, shapes)
 
