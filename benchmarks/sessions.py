@@ -36,11 +36,11 @@ def spark_session():
         yield spark
 
 
-def run_command(*arguments, **options):
+def run_command(*arguments, env=None):
     """Run `dalgo` as a new process. Gives what it printed, and its peak memory."""
     command = [sys.executable, "-m", "dalgo", *map(str, arguments)]
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=env
     ) as process:
         watched, peak = psutil.Process(process.pid), 0
         while process.poll() is None:

@@ -30,7 +30,7 @@ RESULTS, PAGE = HERE / "results" / "sweep.json", HERE.parent / "docs" / "sweep.m
 PLACES = ("threads", "rival", "command", "workers")
 #: Works share names, so a step's has a colon, as in a pipeline.
 WORKS = [*ALGORITHMS, *(f"{name}:" for name in STEPS)]
-_WARM_UP = Shape(300, 4, 1)
+_WARM_UP, _TWO_TASKS = Shape(300, 4, 1), Shape(300_000, 4, 4)
 _LONG = 0.6  # seconds
 _WORKS_IN_A_COMMAND = 25
 
@@ -80,7 +80,7 @@ def dalgo_jobs(folder, where=nullcontext):
                 table=lambda name: dalgo.read(lookup if name == "lookup" else path),
                 model=lambda name: models[name, shape],
             )
-            result = Step.model_validate({work[:-1]: spec.step}).apply(rows, nodes, HERE.parent)
+            result = Step.model_validate({work[:-1]: spec.step}).apply(rows, nodes, str)
             result.write(Path(tempfile.mkdtemp(dir=scratch), "out"))
         return True, None
 
@@ -145,7 +145,7 @@ def through_command(folder, shape, works):
         file.write_text(
             json.dumps({"sources": sources, "tables": tables, "models": models, "outputs": outputs})
         )
-        nodes = json.loads(run_command("run", file, "--force", "--json", cwd=HERE.parent)[0])["nodes"]
+        nodes = json.loads(run_command("run", file, "--force", "--json")[0])["nodes"]
     return {
         work: {
             action: nodes[work if action == "fit" else f"{work.rstrip(':')}_{action}"]["seconds"]
@@ -161,13 +161,18 @@ def sweep(folder, shapes, works, places, results, repeats):
 
         @cache
         def contender(place):
-            return stack.enter_context(warm_process(CONTENDERS[place], folder))
+            run = stack.enter_context(warm_process(CONTENDERS[place], folder))
+            if place == "workers":  # enough rows that each of them loads its libraries
+                run("linear_regression", "fit", _TWO_TASKS)
+                run("aggregate:", "step", _TWO_TASKS)
+            return run
 
         for name, shape in shapes.items():
             found = results.setdefault(name, {})
             for work in works:
+                found.setdefault(work, {})
                 for place in (each for each in places if each != "command"):
-                    if place not in found.setdefault(work, {}):
+                    if place not in found[work]:
                         for each in (_WARM_UP, shape):
                             _inputs(folder, each, work)
                             for model in _models_for([work]) if place != "rival" else ():

@@ -201,11 +201,6 @@ ALGORITHMS = {
 }
 
 
-def doubled(batch):
-    """For the `python` step."""
-    return batch.assign(x1=2 * batch["x1"])
-
-
 STEPS = {
     "select": Step(["id", "x1"], "SELECT id, x1 FROM rows"),
     "drop": Step("name", "SELECT * EXCLUDE (name) FROM rows"),
@@ -233,7 +228,7 @@ STEPS = {
     ),
     "sort": Step("x1", "FROM rows ORDER BY x1"),
     "limit": Step(100, "FROM rows LIMIT 100"),
-    "python": Step("benchmarks.sweep_works:doubled", "SELECT * REPLACE (2 * x1 AS x1) FROM rows"),
+    "python": Step("copy:copy", "FROM rows"),
     "predict": Step("linear_regression", "SELECT *, x0 AS prediction FROM rows", data.numbers),
     "transform": Step("pca", "SELECT *, x0 AS a, x1 AS b, x2 AS c FROM rows", data.classes),
 }
