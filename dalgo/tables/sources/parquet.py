@@ -103,10 +103,8 @@ class ParquetSource(Node):
                 for file, together in groupby(members, key=lambda member: member[0])
             ]
             readers.append(partial(_read, pieces, schema, sizing.block_rows(max(row_bytes, default=1))))
-        if (
-            keeps_nan and len(readers) == 1 and sum(sizes) <= sizing.BLOCK_BYTES
-        ):  # a fit, which may read twice
-            readers = [_Remembered(readers[0])]
+        if keeps_nan and len(readers) == 1 and sum(sizes) <= sizing.BLOCK_BYTES:
+            readers = [_Remembered(readers[0])]  # only a fit keeps NaN, and it may read again to measure
         open_columns = min(len(columns) * _BYTES_PER_OPEN_COLUMN, int(max(sizes, default=0)))
         buffered = max(
             (self.footers[file].buffered_bytes(group, columns) for file, group in groups), default=0
