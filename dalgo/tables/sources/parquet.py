@@ -154,7 +154,7 @@ class _Remembered:
         if self._blocks is not None:
             yield from self._blocks
             return
-        blocks, size = [], 0
+        blocks, size = list[Block](), 0
         for block in self._read():
             size += block.get_total_buffer_size()  # a footer can understate text by far
             blocks = [*blocks, block] if size <= sizing.WHOLE_BYTES else []

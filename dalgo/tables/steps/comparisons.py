@@ -35,7 +35,7 @@ class Comparison(NamedTuple):
 
 def comparisons_in(condition: Expression, schema: pa.Schema) -> list[Comparison] | None:
     """Those that must all hold; None if the condition is anything more."""
-    tests, constants = [], []
+    tests, constants = [], list[str]()
     for kind, left, right in _terms(syntax.parse(condition.sql)):
         column = resolve(schema, syntax.bare_column(left) or "")
         is_constant = not syntax.names_in(right) and not syntax.is_volatile(right)
