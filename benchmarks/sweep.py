@@ -180,7 +180,7 @@ def sweep(folder, shapes, works, places, results, repeats):
                         actions = _actions(work) if place != "rival" or _has_rival(work, name) else ["decode"]
                         count = repeats if shape.is_small and place != "workers" else 1
                         found[work][place] = timed(contender(place), work, actions, shape, count)
-                yield
+                        yield
             missing = [work for work in works if "command" in places and "command" not in found[work]]
             for start in range(0, len(missing), _WORKS_IN_A_COMMAND):
                 some = missing[start : start + _WORKS_IN_A_COMMAND]
