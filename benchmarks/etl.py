@@ -142,6 +142,7 @@ def duckdb_write(sql, sources, result):
     import duckdb
 
     with duckdb.connect(config={"threads": 2, "autoinstall_known_extensions": False}) as database:
+        database.execute("SET enable_progress_bar = false")
         for name, path in sources.items():
             if re.search(rf"\b{name}\b", sql):
                 is_text = path.suffix == ".csv"

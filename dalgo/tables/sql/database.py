@@ -125,6 +125,7 @@ def _translating_errors() -> Iterator[None]:
 def _open(timezone: str, **settings: str) -> duckdb.DuckDBPyConnection:
     database = duckdb.connect(config=settings | _CONFINED)
     database.execute("SET GLOBAL TimeZone = $1", [timezone])
+    database.execute("SET enable_progress_bar = false")  # in a notebook, a long query would draw one
     database.execute("SET enable_external_access = false")  # after the spill folder, which it would forbid
     database.execute("SET lock_configuration = true")
     return database
