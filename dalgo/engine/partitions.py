@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
-from itertools import accumulate, chain
+from itertools import accumulate, chain, islice
 from typing import Any, Generic, TypeVar
 
 from dask.task_spec import DataNode, Task, TaskRef
@@ -65,7 +65,7 @@ class Partitions(Generic[Block]):
 
     def map_streams(self, function: Callable[..., Iterable[Mapped]], *args: Any) -> "Partitions[Mapped]":
         """Lazily replace each partition's blocks by `function(blocks, partition_number, *args)`."""
-        streams = (Task(None, function, stream, index, *args) for index, stream in enumerate(self.streams))
+        streams = (_then(stream, function, index, *args) for index, stream in enumerate(self.streams))
         return Partitions(tuple(streams), self.graph, self.task_bytes)
 
     def map_beside(
@@ -84,7 +84,7 @@ class Partitions(Generic[Block]):
             (stream,), key = other.streams, unique_name("broadcast")
             graph[key] = Task(key, prepare, stream)
             prepared = [TaskRef(key)] * len(self)
-        streams = (Task(None, function, *pair) for pair in zip(self.streams, prepared, strict=True))
+        streams = (_then(stream, function, each) for stream, each in zip(self.streams, prepared, strict=True))
         return Partitions(tuple(streams), graph, max(self.task_bytes, other.task_bytes))
 
     def as_one(self) -> "Partitions[Block]":
@@ -271,6 +271,19 @@ def reference(handle: Any) -> Any:
 
 def unique_name(label: str) -> str:
     return unique(current_session().observer.task_name(label))
+
+
+def _then(stream: Task, function: Callable[..., Any], *args: Any) -> Task:
+    """`function(stream, *args)` as one flat task. Nested ones are pickled by a recursion that ends early."""
+    stages, *earlier = stream.args if stream.func is _piped else ((), stream)
+    return Task(None, _piped, (*stages, (function, len(args))), *earlier, *args)
+
+
+def _piped(stages: Sequence[tuple[Callable[..., Any], int]], blocks: Any, *args: Any) -> Any:
+    remaining = iter(args)
+    for function, count in stages:
+        blocks = function(blocks, *islice(remaining, count))
+    return blocks
 
 
 def _each(

@@ -56,7 +56,11 @@ class Coded(NamedTuple):
 
     def positions_in(self, known: pa.Array, if_null: int = -1) -> Integers:
         """For each entry of the dictionary and then for null, its position among `known`, or -1."""
-        found = pc.index_in(self.dictionary, known)
+        if len(known) > 4 * len(self.dictionary):  # hashing them all for each block would take far longer
+            wanted = pc.indices_nonzero(pc.is_in(known, self.dictionary))
+            found = wanted.cast(pa.int32()).take(pc.index_in(self.dictionary, known.take(wanted)))
+        else:
+            found = pc.index_in(self.dictionary, known)
         return np.append(found.fill_null(-1) if found.null_count else found, if_null).astype(np.int32)
 
 

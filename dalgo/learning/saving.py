@@ -4,7 +4,6 @@ import io
 import json
 import math
 import zipfile
-import zlib
 from collections.abc import Callable
 from dataclasses import asdict, fields
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -60,17 +59,9 @@ def read(path: str, restore: Callable[[Saved], Restored]) -> Restored:
                     "upgrade it"
                 )
             return _Reader(archive, restore).model(index, None)
-    except DalgoError:
+    except (DalgoError, MemoryError):
         raise
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        KeyError,
-        TypeError,
-        ValueError,
-        EOFError,
-        pa.ArrowException,
-    ) as error:
+    except Exception as error:  # zipfile, NumPy and Arrow each have many ways to refuse damaged bytes
         raise DataError(f"{path} is not a dalgo model, or is damaged: {error}") from None
 
 

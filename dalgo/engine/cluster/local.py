@@ -41,7 +41,7 @@ def local_cluster(workers: int, memory_limit: int, dashboard: int | None) -> Ite
             "temporary-directory": scratch,
             "distributed.worker.profile.enabled": dashboard is not None,
         }
-        with dask.config.set(settings):
+        with dask.config.set(settings), _explained():
             cluster = LocalCluster(
                 n_workers=workers,
                 threads_per_worker=max(1, CPU_COUNT // workers),
@@ -56,6 +56,14 @@ def local_cluster(workers: int, memory_limit: int, dashboard: int | None) -> Ite
                 silence_logs="CRITICAL",
             )
         yield stack.enter_context(cluster)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:  # such as Dask's settings demanding certificates that are not there
+        raise DalgoError(f"cannot start the local workers: {error.__cause__ or error}") from error
 
 
 def _require_dashboard(port: int) -> None:

@@ -98,7 +98,8 @@ def _cells(
     numbers: Mapping[str, pa.DataType] | None = None,
 ) -> Iterator[tuple[int, bytes, bool, pa.Table]]:
     """For each chunk: its offset, its bytes, whether it needed no tidying, and its cells."""
-    present = [name for name in columns if name in layout.names] or layout.names[:1]
+    held = set(layout.names)
+    present = [name for name in columns if name in held] or layout.names[:1]
     for offset, chunk in layout.span.chunks():
         data = chunk if is_tidy else csv_cells.tidied(chunk, layout)
         yield (
@@ -121,7 +122,7 @@ def _survey(
             where = layout._replace(span=layout.span._replace(start=offset))
             found = (
                 inference.examine(csv_cells.column_of(cells, name), spellings, layout.nulls, where)
-                if name in cells.schema.names
+                if cells.schema.get_field_index(name) >= 0
                 else Evidence()
                 for name in columns
             )
@@ -179,7 +180,7 @@ def _read(
 def _column(cells: pa.Table, field: pa.Field, spelling: Spelling | None, piece: _Piece) -> pa.Array:
     if field.name in piece.constants:
         return pa.repeat(piece.constants[field.name], len(cells))
-    if field.name not in cells.schema.names:
+    if cells.schema.get_field_index(field.name) < 0:
         return pa.nulls(len(cells), field.type)
     text = csv_cells.column_of(cells, field.name)
     if spelling is None or text.type != pa.string():

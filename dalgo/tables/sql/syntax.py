@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any
 
@@ -9,6 +10,8 @@ from dalgo.errors import UsageError
 from dalgo.tables.sql.database import scalar
 
 Tree = dict[str, Any]
+
+DEEPEST = 250
 
 _CLAUSES = ("where_clause", "group_expressions", "having", "qualify", "modifiers", "sample")
 #: These need no brackets, and so parse as columns.
@@ -34,7 +37,8 @@ def parse(text: str) -> Tree:
     """The tree of exactly one expression. It is shared, so it is never changed in place."""
     parsed = _statement(f"SELECT {text}")
     if parsed["error"]:
-        raise UsageError(f"cannot read the expression {text!r}: {parsed['error_message']}", about=(text,))
+        shown = text if len(text) <= 200 else text[:200] + "..."
+        raise UsageError(f"cannot read the expression {shown!r}: {parsed['error_message']}", about=(text,))
     select = parsed["statements"][0]["node"]
     if (
         len(parsed["statements"]) != 1
@@ -63,21 +67,29 @@ def render(tree: Tree) -> str:
 
 def walk(tree: Any) -> Iterator[Tree]:
     """Every expression in the tree, outermost first."""
-    if isinstance(tree, dict) and "class" in tree:
-        yield tree
-    if isinstance(tree, dict | list):
-        for child in tree.values() if isinstance(tree, dict) else tree:
-            yield from walk(child)
+    return (node for node, _ in _with_levels(tree))
+
+
+def _with_levels(tree: Any) -> Iterator[tuple[Tree, int]]:
+    waiting: list[tuple[Any, int]] = [(tree, 0)] if isinstance(tree, dict | list) else []
+    while waiting:
+        value, level = waiting.pop()
+        if isinstance(value, dict) and "class" in value:
+            yield value, (level := level + 1)
+        children = value.values() if isinstance(value, dict) else value
+        waiting += [(child, level) for child in reversed(children) if isinstance(child, dict | list)]
 
 
 def rewrite(tree: Any, replacement: Callable[[Tree], Tree | None]) -> Any:
     """A copy in which each outermost expression that has a replacement is replaced."""
-    if isinstance(tree, list):
-        return [rewrite(child, replacement) for child in tree]
-    if not isinstance(tree, dict):
+    if not isinstance(tree, dict | list):
         return tree
-    replaced = replacement(tree) if "class" in tree else None
-    return replaced or {key: rewrite(child, replacement) for key, child in tree.items()}
+    if isinstance(tree, dict) and "class" in tree and (replaced := replacement(tree)):
+        return replaced
+    copy: Any = tree.copy()
+    for key in tree if isinstance(tree, dict) else range(len(tree)):  # a comprehension would take a frame
+        copy[key] = rewrite(copy[key], replacement)
+    return copy
 
 
 def names_in(tree: Tree) -> list[str]:
@@ -130,4 +142,11 @@ def _aggregates() -> frozenset[str]:
 
 @lru_cache(maxsize=1024)
 def _statement(sql: str) -> Tree:
-    return json.loads(scalar("SELECT json_serialize_sql($sql)", sql=sql))
+    """Trees are walked by recursion, so a deep one is an error."""
+    with suppress(RecursionError):
+        parsed = json.loads(scalar("SELECT json_serialize_sql($sql)", sql=sql))
+        levels = max((level for _, level in _with_levels(parsed)), default=0)
+        if levels <= DEEPEST and "expression depth" not in parsed.get("error_message", ""):
+            return parsed
+    cause = f"it is more than {DEEPEST} operations deep; derive it in parts, or use list_sum([a, b, ...])"
+    return {"error": True, "error_message": cause}
