@@ -71,7 +71,7 @@ def _by_format(formats: list[str], cast: str, cells: pa.Array) -> pa.Array:
 
 def _numbers() -> list[Spelling]:
     exponent = r"([eE][+-]?\d+)?"
-    plain = rf"[+-]?((\d+\.?\d*|\.\d+){exponent}|(?i:inf|infinity|nan))"
+    plain = rf"[+-]?((\d+(\.\d*)?|\.\d+){exponent}|(?i:inf|infinity|nan))"
     spellings = [
         Spelling("integer", pa.int64(), r"-?\d+", partial(_cast, pa.int64()), strict=True),
         Spelling("signed integer", pa.int64(), r"[+-]?\d+", partial(_grouped, ".", pa.int64())),
@@ -114,7 +114,8 @@ def _moments() -> list[Spelling]:
         for unit in ("us", "ns"):
             target = pa.timestamp(unit, zone)
             spellings.append(Spelling(str(target), target, pattern, partial(_cast, target), strict=True))
-    spellings.append(Spelling("time", pa.time64("us"), r"\d\d:\d\d:\d\d(\.\d{1,6})?", _time_of_day))
+    before_midnight = r"([01]\d|2[0-3]):\d\d:\d\d(\.\d{1,6})?"  # DuckDB has a 24:00, which Arrow lacks
+    spellings.append(Spelling("time", pa.time64("us"), before_midnight, _time_of_day))
 
     clocks = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", "T%H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
     for order, pattern, formats in (
@@ -146,7 +147,7 @@ def formatted(date_format: str) -> Spelling:
         target, cast = (
             (pa.timestamp("us"), "") if re.search("%-?[HIMSXc]", date_format) else (pa.date32(), "::DATE")
         )
-    return Spelling("date_format", target, r".*\d.*", partial(_by_format, [date_format], cast))
+    return Spelling("date_format", target, r"\D*\d.*", partial(_by_format, [date_format], cast))
 
 
 NUMBERS = _numbers()

@@ -1,6 +1,5 @@
 """What a user may say about a text file. An ordinary file needs none of it."""
 
-import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -22,7 +21,9 @@ class TextOptions:
 
     def __post_init__(self) -> None:
         delimiter = self.delimiter
-        if delimiter is not None and (len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n'):
+        if delimiter is not None and (
+            len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0'
+        ):
             raise UsageError(
                 f'expected one character as delimiter, such as ";" or "\\t", found {delimiter!r}',
                 about=("delimiter",),
@@ -36,8 +37,8 @@ class TextOptions:
         if isinstance(self.nulls, str):
             object.__setattr__(self, "nulls", [self.nulls])
         try:
-            codecs.lookup(self.encoding or "utf-8")
-        except LookupError:
+            "a".encode(self.encoding or "utf-8")  # which refuses codecs that are not for text, such as hex
+        except (LookupError, ValueError):
             raise UsageError(
                 f"expected an encoding such as utf-8 or cp1252, found {self.encoding!r}", about=("encoding",)
             ) from None

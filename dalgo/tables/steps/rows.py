@@ -13,6 +13,7 @@ from dalgo.engine.partitions import Partitions
 from dalgo.engine.session import current_session
 from dalgo.errors import DataError, UsageError
 from dalgo.tables.blocks import Block, conform, only
+from dalgo.tables.depth import upstream
 from dalgo.tables.node import Node, RowForRow, require_columns
 from dalgo.tables.sources.unify import unify
 from dalgo.tables.sql.hints import Hint
@@ -50,6 +51,9 @@ class Union(Node):
 
     def __init__(self, parents: Sequence[Node]) -> None:
         self.parents, self.worth_keeping = parents, any(parent.worth_keeping for parent in parents)
+        # Splitting and uniting again and again would otherwise double the reads each time.
+        earlier = [each for parent in parents for each in upstream(parent) if isinstance(each, Union)]
+        self.worth_keeping |= len(set(earlier)) < len(earlier)
         try:
             self.schema = unify((f"table {index + 1}", parent.schema) for index, parent in enumerate(parents))
         except DataError as error:
@@ -61,8 +65,9 @@ class Union(Node):
     def read(self, columns: Sequence[str], hints: Sequence[Hint] = ()) -> Partitions[Block]:
         parts = []
         for parent in self.parents:
-            present = parent.needing(name for name in columns if name in parent.schema.names)
-            usable = [hint for hint in hints if self.schema.field(hint.column) in list(parent.schema)]
+            types = dict(zip(parent.schema.names, parent.schema.types, strict=True))
+            present = parent.needing(name for name in columns if name in types)
+            usable = [hint for hint in hints if types.get(hint.column) == self.schema.field(hint.column).type]
             parts.append(parent.read(present, usable).map(_widened, only(self.schema, columns)))
         return Partitions.concatenate(parts)
 
@@ -121,10 +126,10 @@ def _first_rows(blocks: Iterable[Block], index: int, allowed: Sequence[int]) -> 
 
 
 def _widened(block: Block, schema: pa.Schema) -> Block:
-    columns = []
+    columns, names = [], set(block.schema.names)
     for field in schema:
         try:
-            present = field.name in block.schema.names
+            present = field.name in names
             columns.append(
                 conform(block.column(field.name), field.type) if present else pa.nulls(len(block), field.type)
             )
