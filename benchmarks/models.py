@@ -3,6 +3,7 @@
 import json
 import tempfile
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -206,8 +207,9 @@ WORKLOADS = {
     "logistic-wide": _fit("Logistic regression; 200k x 500 float32", WIDE, LOCAL),
     "logistic-10": _fit("Logistic regression, 10 classes; 1M x 32", Points(10**6, 32, classes=10), LOCAL),
     "logistic-small": _fit("Logistic regression; 2,000 x 8", SMALL, LOCAL, 21),
-    "kmeans-cluster": _fit(
-        "k-means, k=64, 20 iterations; 4M x 32; 2 workers", DENSE, CLUSTER, count=64, iterations=20
+    "kmeans-cluster": replace(
+        _fit("k-means, k=64, 20 iterations; 4M x 32; 2 workers", DENSE, CLUSTER, count=64, iterations=20),
+        once=("dask-ml", "Spark"),
     ),
     "logistic-cluster": _fit("Logistic regression; 4M x 32; 2 workers", DENSE, CLUSTER),
     "kmeans-beyond-memory": _fit(

@@ -16,10 +16,10 @@ def help_text(_):
 
 
 @contextmanager
-def example(_, first_time):
+def example(_, first_time=False, options=("--force",)):
     def job():
         environment = os.environ | ({"NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=folder)} if first_time else {})
-        printed, peak = run_command("run", f"{folder}/pipeline.yaml", "--force", "--json", env=environment)
+        printed, peak = run_command("run", f"{folder}/pipeline.yaml", *options, "--json", env=environment)
         return json.loads(printed)["nodes"]["lateness"]["metrics"]["roc_auc"], None, peak
 
     with tempfile.TemporaryDirectory() as folder:
@@ -33,8 +33,9 @@ def _starting(title, contender, quality_name):
 
 WORKLOADS = {
     "help": _starting("`dalgo --help`", help_text, ""),
-    "example": _starting("`dalgo run` of the flights example", partial(example, first_time=False), "ROC AUC"),
+    "example": _starting("`dalgo run` of the flights example", example, "ROC AUC"),
+    "example-unchanged": _starting("The same, with nothing changed", partial(example, options=()), "ROC AUC"),
     "example-first": _starting(
-        "The same, compiling its kernels", partial(example, first_time=True), "ROC AUC"
+        "The first, compiling its kernels", partial(example, first_time=True), "ROC AUC"
     ),
 }

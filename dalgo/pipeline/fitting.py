@@ -47,7 +47,7 @@ def fitted(plan: Plan, node: NodeDefinition, rows: Table | None = None, before: 
 def with_checkpoints(cache: Cache, key: str, result: NodeResult, fit: Callable[[], Model]) -> Model:
     # How a fit divides its work into passes may follow from these, though its result does not.
     session = current_session()
-    threads = sorted(session.where.nthreads().values()) if session.where else os.cpu_count()
+    threads = sorted(session.cluster.link.admit().values()) if session.cluster else os.cpu_count()
     with checkpointed(cache.checkpoint(key, digest(session.memory_limit, threads)), cache.limit) as log:
         model = fit()
     if log.recalled:
