@@ -1,5 +1,6 @@
 """The `dalgo` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
+import gc
 import json
 from pathlib import Path
 from typing import Annotated
@@ -169,6 +170,7 @@ app.command("compile")(compiling.compile_kernels)
 
 
 def main() -> None:
+    gc.set_threshold(700, 10, 1000)  # a full collection walks every library's objects, and finds little
     stop_on_signals()
     try:
         app(prog_name="dalgo")
