@@ -28,6 +28,9 @@ class Changes:
         self._nodes, self._outputs = state.records("node"), state.records("output")
         #: What the cache knows each model by. Behind a gate, the tables may use another.
         self.model_keys: dict[str, str] = {}
+        # First, since dropping a staged link to an output's file changes its stamp.
+        for name in self.outputs:
+            self.destinations[name].remove_abandoned()
         #: Of each output as it is now.
         self.stamps = {name: stamp(listed(self.destinations[name].location)) for name in self.outputs}
 

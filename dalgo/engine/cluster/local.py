@@ -54,6 +54,7 @@ def local_cluster(workers: int, memory_limit: int, dashboard: int | None) -> Ite
                     "dashboard_address": f"{_LOOPBACK}:{dashboard or 0}",
                 },
                 silence_logs="CRITICAL",
+                preload=[*dask.config.get("distributed.worker.preload"), "dalgo.engine.cluster.preload"],
             )
         yield stack.enter_context(cluster)
 

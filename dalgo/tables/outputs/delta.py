@@ -39,11 +39,16 @@ def require_writable(schema: pa.Schema) -> None:
             )
 
 
+def commit_target(location: str) -> str:
+    """Files are staged beside this, and so inside the table."""
+    return f"{location}/commit"
+
+
 def write_table(
     node: Node, location: str, partition_by: Sequence[str], publication: Publication, update: Update
 ) -> int:
     node = _AsStorable(node)
-    staging = publication.staging_for(f"{location}/commit")
+    staging = publication.staging_for(commit_target(location))
     parts = [part for part in parquet.write_parts(node, partition_by, staging) if part.rows]
     files = [
         delta.NewFile(name, storage.size(part.path), part.rows, _partition_values(part.folder))

@@ -14,7 +14,7 @@ from dalgo.tables.delta import is_ours, is_table
 from dalgo.tables.node import Node
 from dalgo.tables.outputs import csv, delta, parquet
 from dalgo.tables.outputs.contents import MANIFEST, PART_SUFFIX, WHOLE, Contents, Update
-from dalgo.tables.outputs.publication import Publication
+from dalgo.tables.outputs.publication import Publication, remove_abandoned
 from dalgo.tables.sources.files import is_pattern, would_match
 
 FORMATS = ("parquet", "csv", "delta")
@@ -62,6 +62,11 @@ class Destination:
         parquet.require_writable(schema, self.partition_by)
         if self.format == "delta":
             delta.require_writable(schema)
+
+    def remove_abandoned(self) -> None:
+        """A write does this too."""
+        target = storage.real(self.location)
+        remove_abandoned(delta.commit_target(target) if self.format == "delta" else target)
 
     def contents(self) -> Contents:
         """Of a folder or a Delta table."""

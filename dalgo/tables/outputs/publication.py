@@ -99,12 +99,8 @@ class Publication:
     def staging_for(self, target: str) -> str:
         """A new hidden folder beside the target, once those that earlier runs abandoned are gone."""
         target = storage.real(target)
-        parent, name = target.rsplit("/", 1)
-        prefix = f".{name[:200]}.staging-"
-        for other in storage.children(parent or "/"):
-            if other.startswith(prefix) and _is_abandoned(f"{parent}/{other}"):
-                _remove(f"{parent}/{other}", target)
-        staging = f"{parent}/{prefix}{os.urandom(6).hex()}"
+        remove_abandoned(target)
+        staging = _staging_stem(target) + os.urandom(6).hex()
         self._stagings[staging] = target
         if not storage.is_url(target):
             self._made += reversed([folder for folder in Path(target).parents if not folder.exists()])
@@ -152,6 +148,19 @@ class Publication:
         for entry in journal["changes"]:
             _CHANGES[entry.pop("kind")](**entry).complete()
         self._journal.unlink()
+
+
+def remove_abandoned(target: str) -> None:
+    """What killed runs left staged for the target."""
+    parent, prefix = _staging_stem(target).rsplit("/", 1)
+    for other in storage.children(parent or "/"):
+        if other.startswith(prefix) and _is_abandoned(f"{parent}/{other}"):
+            _remove(f"{parent}/{other}", target)
+
+
+def _staging_stem(target: str) -> str:
+    parent, name = target.rsplit("/", 1)
+    return f"{parent}/.{name[:200]}.staging-"
 
 
 def _is_abandoned(staging: str) -> bool:
