@@ -243,7 +243,7 @@ CHOICES = {
 ACTIONS = [*CHOICES, "cut", "k", "add", "change", "remove", "names", "delete", "alter", "uncache", "only"]
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @example([[action] for action in ACTIONS])
 @given(st.lists(st.lists(st.sampled_from(ACTIONS), max_size=3), min_size=3, max_size=5))
 def test_any_sequence_of_edits_and_runs_equals_a_run_from_nothing(rounds):

@@ -164,11 +164,12 @@ def test_preview_shows_users_text_as_text(project, cli):
 def test_the_schema_accepts_good_files_and_refuses_bad_ones(project, cli):
     schema = json.loads(cli("schema").stdout)
     jsonschema.Draft202012Validator.check_schema(schema)
+    validator = jsonschema.Draft202012Validator(schema)
     for path in (Path("p.yaml"), *(ROOT / "pipelines").glob("*.yaml")):
-        jsonschema.validate(YAML(typ="safe", pure=True).load(path), schema)
+        validator.validate(YAML(typ="safe", pure=True).load(path))
     for edit in (("C: 10", "C: -1"), ("n_clusters", "clusters"), ("derive", "derve"), ("kmeans", "k_means")):
         with pytest.raises(jsonschema.ValidationError):
-            jsonschema.validate(YAML(typ="safe", pure=True).load(project(*edit)), schema)
+            validator.validate(YAML(typ="safe", pure=True).load(project(*edit)))
 
 
 def test_algorithms_are_described(cli):
