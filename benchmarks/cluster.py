@@ -95,5 +95,5 @@ WORKLOADS = {
     "pass-16": overhead("An empty pass over 16 partitions", 16, 51),
     "pass-16-cached": overhead("An empty pass over 16 cached partitions", 16, 51, is_cached=True),
     "pass-10000": overhead("An empty pass over 10,000 partitions of a block", 10_000, 1),
-    "pass-10000-cached": overhead("The same, cached", 10_000, 3, is_cached=True),
+    "pass-10000-cached": overhead("An empty pass over 10,000 cached partitions", 10_000, 3, is_cached=True),
 }
