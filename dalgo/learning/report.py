@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, cast
 import pyarrow as pa
 
 from dalgo.errors import counted
-from dalgo.learning.wording import format_metric as format_metric
+from dalgo.learning.wording import format_metric
 
 Metrics = dict[str, float]
 

@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from dalgo.algorithms.catalogue import load
 from dalgo.errors import DalgoError, counted, without_secrets
-from dalgo.learning.report import format_metric
+from dalgo.learning.wording import format_metric
 from dalgo.pipeline import exhibits
 from dalgo.pipeline.history import Run
 from dalgo.pipeline.report import structures, words
