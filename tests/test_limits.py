@@ -4,12 +4,14 @@ import json
 import re
 from functools import reduce
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
 import dalgo
 from dalgo.engine.partitions import logged_passes
 from dalgo.pipeline.document import Document
+from dalgo.tables import node
 from dalgo.tables.sources import footer
 from dalgo.tables.steps import derive
 from tests.helpers import ROOT, write_files
@@ -25,6 +27,25 @@ def test_columns_that_depend_on_one_another_count_as_steps():
     chained = {"c0": "a"} | {f"c{index + 1}": f"c{index} + 1" for index in range(250)}
     with pytest.raises(dalgo.UsageError, match="more than 250 steps"):
         ROWS.derive(chained)
+
+
+def test_an_array_or_a_line_of_too_many_columns_is_refused(tmp_path):
+    with pytest.raises(dalgo.UsageError, match="500,001 columns, and the limit is 500,000"):
+        dalgo.KMeans(2).fit(np.zeros((2, 500_001)))
+    (tmp_path / "line.csv").write_text(",".join("a" * 500_001))
+    with pytest.raises(dalgo.UsageError, match="line.csv has 500,001 columns"):
+        dalgo.read(tmp_path / "line.csv")
+
+
+def test_files_and_steps_have_the_same_limit_on_columns(tmp_path, monkeypatch):
+    write_files(tmp_path / "rows", {"a": [1], "b": [2]})
+    (tmp_path / "rows.jsonl").write_text('{"a": 1, "b": 2}')
+    monkeypatch.setattr(node, "MOST_COLUMNS", 1)
+    for name in ("rows", "rows.jsonl"):
+        with pytest.raises(dalgo.UsageError, match=f"{name}.* has 2 columns"):
+            dalgo.read(tmp_path / name)
+    with pytest.raises(dalgo.UsageError, match="the table has 2 columns"):
+        ROWS.derive(b="a")
 
 
 def test_independent_columns_are_one_step_and_one_query(monkeypatch):

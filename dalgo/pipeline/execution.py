@@ -109,9 +109,7 @@ class Execution:
         for output in self._changes.stale_outputs():
             if output.name not in written and output.name not in self._models.held_back:
                 written[output.name] = self._stage(output)
-        for name, rows in self._finished.items():
-            with working(self._observer, self._pipeline, self._pipeline.nodes[name]):
-                self._results[name].rows = self._count(rows) if rows else 0
+        self._count_tables()
         self._publication.commit()
         self._models.tidy()
         changes.record_outputs(written)
@@ -180,6 +178,16 @@ class Execution:
         if prints.volatile and not prints.volatile.isdisjoint(self._pipeline.lineage(node.name)):
             return rows
         return Stashed(rows, self._cache.table(prints.of(node.name)), self._cache.limit // 2)
+
+    def _count_tables(self) -> None:
+        """The last first, since a pass that counts it also counts those that it reads through."""
+        for rows in self._finished.values():
+            if rows and isinstance(rows.node, Counted):
+                rows.node.settle(self._observer.partitions_read)
+                rows.node.insist()
+        for name, rows in reversed(self._finished.items()):
+            with working(self._observer, self._pipeline, self._pipeline.nodes[name]):
+                self._results[name].rows = self._count(rows) if rows else 0
 
     def _count(self, rows: Table) -> int:
         """Most counts are known by now, from footers, fits and writes."""

@@ -140,9 +140,11 @@ class Plan:
     def _shared(self, node: NodeDefinition, rows: Table) -> Table:
         if rows.node.worth_keeping and self.readers[node.name] + bool(node.spec.checks) > 1:
             return rows.cache()
-        return (
-            rows.with_node(Counted(rows.node)) if rows.node.worth_keeping and node.kind == "table" else rows
-        )
+        if isinstance(node.spec, TableSpec) and (
+            rows.node.worth_keeping or any(step.filter for step in node.spec.steps)
+        ):
+            return rows.with_node(Counted(rows.node))
+        return rows
 
     def _source(self, node: NodeDefinition, spec: SourceSpec, format: str, files: list[File]) -> Table:
         nulls = None if spec.nulls is None else [str(marker) for marker in spec.nulls]

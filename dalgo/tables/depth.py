@@ -34,7 +34,7 @@ def upstream(node: Node) -> set[Node]:
 def _depth(node: Node) -> int:
     if node not in _depths:
         parents = _parents(node)  # a join takes twice the stack of another step
-        _depths[node] = min(len(parents), 2) + max(map(_depth, parents), default=0)
+        _depths[node] = node.is_step * min(len(parents), 2) + max(map(_depth, parents), default=0)
     return _depths[node]
 
 

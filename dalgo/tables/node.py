@@ -11,12 +11,16 @@ from dalgo.tables.blocks import Block
 from dalgo.tables.sql.hints import Hint
 from dalgo.tables.types import fixed_bytes
 
+MOST_COLUMNS = 500_000
+
 
 class Node(ABC):
     schema: pa.Schema
     _rows: int | None = None
     #: Whether a second read would cost much more than reading stored blocks, or give other rows.
     worth_keeping = False
+    #: Whether it counts towards the limit on steps.
+    is_step = True
 
     @abstractmethod
     def read(self, columns: Sequence[str], hints: Sequence[Hint] = ()) -> Partitions[Block]:
@@ -74,6 +78,11 @@ def require_columns(schema: pa.Schema, columns: Iterable[str]) -> None:
     for name in columns:
         if name not in known:
             raise unknown_name("column", name, schema.names)
+
+
+def require_width(columns: int, holder: str) -> None:
+    if columns > MOST_COLUMNS:
+        raise UsageError(f"{holder} has {columns:,} columns, and the limit is {MOST_COLUMNS:,}")
 
 
 def require_distinct(columns: Iterable[str]) -> None:

@@ -13,7 +13,7 @@ from dalgo.errors import UsageError
 from dalgo.tables import frames, storage
 from dalgo.tables.blocks import empty_block, to_table
 from dalgo.tables.depth import within_depth
-from dalgo.tables.node import Node
+from dalgo.tables.node import Node, require_width
 from dalgo.tables.outputs.destination import Destination
 from dalgo.tables.outputs.publication import Publication
 from dalgo.tables.sources.memory import MemorySource
@@ -55,6 +55,7 @@ class Table:
         return "Table(" + ", ".join(f"{field.name}: {type_name(field.type)}" for field in self.schema) + ")"
 
     def with_node(self, node: Node, *others: "Table") -> "Table":
+        require_width(len(node.schema), "the table")
         return Table(within_depth(node), self.scope, self.inputs.union(*(other.inputs for other in others)))
 
     def bind(self, params: Mapping[str, Any] | None = None, /, **more: Any) -> "Table":

@@ -9,6 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from dalgo.errors import DataError
+from dalgo.tables.node import require_width
 from dalgo.tables.sources.files import File
 from dalgo.tables.sources.text_chunks import LONGEST_RECORD, Span, whole_file
 from dalgo.tables.sources.text_options import NULL_MARKERS, TextOptions
@@ -53,6 +54,7 @@ def find_layout(file: File, options: TextOptions) -> Layout | None:
     if not any(record.filled for record in sample):
         return None
     width = _usual_width(sample) if options.columns is None else len(options.columns)
+    require_width(width, file.path)
     top = _title_rows(sample, width, options)
     first, rest = sample[top], [record for record in sample[top + 1 :] if record.filled]
     where = f"{file.path}, line {len(skipped) + first.line + 1}"

@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from dalgo.errors import DalgoError, DataError
 from dalgo.tables import storage
 from dalgo.tables.hive import decode_schema, encode_schema
+from dalgo.tables.node import require_width
 from dalgo.tables.sources.files import File
 from dalgo.tables.types import fixed_bytes, is_number, plain_type
 
@@ -79,6 +80,7 @@ class Footer:
         if follows and stored.equals(follows._stored):
             self._stored, self.types, self._leaves = follows._stored, follows.types, follows._leaves
             return
+        require_width(len(stored), file.path)
         if len(set(stored.names)) < len(stored):
             twice = next(name for name, count in Counter(stored.names).items() if count > 1)
             raise DataError(f"{file.path} has two columns named {twice!r}")

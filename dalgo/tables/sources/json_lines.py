@@ -14,7 +14,7 @@ from dalgo.engine.partitions import Partitions
 from dalgo.errors import DataError
 from dalgo.tables.blocks import Block, conform, only, resized
 from dalgo.tables.hive import partition_columns
-from dalgo.tables.node import Node
+from dalgo.tables.node import Node, require_width
 from dalgo.tables.sources import text_chunks
 from dalgo.tables.sources.files import File
 from dalgo.tables.sources.text_chunks import Span
@@ -89,6 +89,7 @@ def _parse(span: Span, offset: int, chunk: bytes, schema: pa.Schema | None) -> p
     except UnicodeDecodeError as error:
         line = span.line_at(offset + error.start)
         raise DataError(f"{span.file.path}, line {line}: the text is not UTF-8; set `encoding`") from None
+    require_width(table.num_columns, span.file.path)
     for field in (field for field in table.schema if _depth(field.type) > DEEPEST_TYPE):
         raise DataError(
             f"{span.file.path}: in {field.name!r}, values are nested more than {DEEPEST_TYPE} deep"

@@ -13,7 +13,7 @@ from dalgo.engine.partitions import Partitions
 from dalgo.errors import DataError, UsageError
 from dalgo.numerics.arrays import Array
 from dalgo.tables.blocks import Block, conform, only, resized
-from dalgo.tables.node import Node, require_distinct
+from dalgo.tables.node import Node, require_distinct, require_width
 from dalgo.tables.sql.hints import Hint
 from dalgo.tables.types import fixed_bytes, is_list, plain_type
 
@@ -35,6 +35,7 @@ class MemorySource(Node):
         else:
             self.data = example = as_rows(data)
             self.beside = {name: _as_column(values, len(example)) for name, values in self.beside.items()}
+        require_width(example.shape[1], "the data")
         fields = _fields(example, self.lazy) + [(name, _type_of(each)) for name, each in self.beside.items()]
         require_distinct(name for name, _ in fields)
         if not fields:

@@ -1,6 +1,8 @@
 """SQL expressions as trees, parsed and printed by DuckDB."""
 
 import json
+import re
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
@@ -13,6 +15,7 @@ Tree = dict[str, Any]
 
 DEEPEST = 250
 
+_PRINTED_AT_ONCE = 50
 _CLAUSES = ("where_clause", "group_expressions", "having", "qualify", "modifiers", "sample")
 #: These need no brackets, and so parse as columns.
 _CLOCK_WORDS = frozenset({"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"})
@@ -55,6 +58,21 @@ def parse(text: str) -> Tree:
 
 
 def render(tree: Tree) -> str:
+    """DuckDB reads back only shallow trees, so the lower parts of a deep one are printed apart."""
+    lower = [
+        node
+        for node, level in _with_levels(tree)
+        if level == _PRINTED_AT_ONCE and any(below > 3 for _, below in _with_levels(node))
+    ]
+    if not lower:
+        return _printed(tree)
+    stem = f"part{zlib.crc32(repr(tree).encode())}_"
+    names = {id(node): f"{stem}{index}" for index, node in enumerate(lower)}
+    upper = _printed(rewrite(tree, lambda node: parse(names[id(node)]) if id(node) in names else None))
+    return re.sub(rf"{stem}(\d+)", lambda found: f"({render(lower[int(found[1])])})", upper)
+
+
+def _printed(tree: Tree) -> str:
     statement = _statement("SELECT 1")["statements"][0]
     wrapped = {
         "error": False,
