@@ -237,7 +237,7 @@ class Estimator(Model, _Prepared):
         )
         classes = self._encoding.class_count if self.is_fitted else 0
         most_rows = sizing.rows_for_outputs(max(len(output.schema), classes))
-        return Scorer(list(columns.features), output.schema, compute, most_rows)
+        return Scorer(list(columns.features), output.schema, compute, most_rows, takes_nan=True)
 
     def _apply(self, method: Method, X: Any) -> Any:
         self._require_fitted()

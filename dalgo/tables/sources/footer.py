@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import accumulate, pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -36,15 +37,15 @@ def layout_metadata(schema: pa.Schema) -> dict[bytes, str]:
 
 
 @contextmanager
-def open_parquet(path: str, **options: Any) -> Iterator[pq.ParquetFile]:
-    """Errors while it is open name the file."""
+def open_parquet(path: str, **options: Any) -> Iterator[pq.ParquetReader]:
+    """Errors while it is open name the file. A `ParquetFile` would index the columns anew, in Python."""
     try:
-        # In nanoseconds, the INT96 timestamps of Spark and Impala would wrap around after the year 2262.
-        with (
-            storage.reading(path, scattered=True) as source,
-            pq.ParquetFile(source, coerce_int96_timestamp_unit="us", pre_buffer=False, **options) as file,
-        ):
-            yield file
+        with storage.reading(path, scattered=True) as source:
+            reader = pq.ParquetReader()
+            # In nanoseconds, the INT96 timestamps of Spark and Impala would wrap around after the year 2262.
+            options |= {"coerce_int96_timestamp_unit": "us", "arrow_extensions_enabled": True}
+            reader.open(source, pre_buffer=False, **options)
+            yield reader
     except DalgoError:
         raise
     except (pa.ArrowException, OSError) as error:
@@ -69,7 +70,8 @@ class Footer:
 
     types: dict[str, pa.DataType]
     _stored: pa.Schema
-    _leaves: dict[str, range]
+    #: Where the values of each column lie, among the file's chunks.
+    leaves: dict[str, range]
 
     def __init__(self, file: File, follows: "Footer | None" = None) -> None:
         self.file = file
@@ -78,16 +80,17 @@ class Footer:
         self._metadata: pq.FileMetaData | bytes = metadata
         self.group_rows = [metadata.row_group(g).num_rows for g in range(metadata.num_row_groups)]
         if follows and stored.equals(follows._stored):
-            self._stored, self.types, self._leaves = follows._stored, follows.types, follows._leaves
+            self._stored, self.types, self.leaves = follows._stored, follows.types, follows.leaves
             return
-        require_width(len(stored), file.path)
-        if len(set(stored.names)) < len(stored):
-            twice = next(name for name, count in Counter(stored.names).items() if count > 1)
-            raise DataError(f"{file.path} has two columns named {twice!r}")
-        self._stored, self.types = stored, {field.name: field.type for field in stored}
-        self._leaves, start = {}, 0
-        for field in stored:
-            self._leaves[field.name] = range(start, start := start + _leaf_count(field.type))
+        self._stored, self.types = stored, _types_of(stored, file)
+        # Nearly every file has a leaf for each column, and then no type need be looked into.
+        counts = (
+            [1] * len(stored)
+            if metadata.num_columns == len(stored)
+            else map(_leaf_count, self.types.values())
+        )
+        bounds = pairwise(accumulate(counts, initial=0))
+        self.leaves = {name: range(*pair) for name, pair in zip(self.types, bounds, strict=True)}
 
     @property
     def metadata(self) -> pq.FileMetaData:
@@ -147,7 +150,7 @@ class Footer:
 
     def is_int96(self, name: str) -> bool:
         is_timestamp = pa.types.is_timestamp(self.types.get(name, pa.null()))
-        return is_timestamp and self.metadata.schema.column(self._leaves[name][0]).physical_type == "INT96"
+        return is_timestamp and self.metadata.schema.column(self.leaves[name][0]).physical_type == "INT96"
 
     def bounds(self, name: str, target: pa.DataType) -> tuple[pa.Array, pa.Array]:
         """Each row group's least and greatest value; null where they are absent or not to be trusted."""
@@ -184,7 +187,7 @@ class Footer:
 
     def _chunks(self, group: int, name: str) -> list[pq.ColumnChunkMetaData]:
         row_group = self.metadata.row_group(group)
-        return [row_group.column(leaf) for leaf in self._leaves[name]]
+        return [row_group.column(leaf) for leaf in self.leaves[name]]
 
 
 def read_footers(files: Sequence[File]) -> list[Footer]:
@@ -202,6 +205,15 @@ def read_footers(files: Sequence[File]) -> list[Footer]:
         return list(map(read, files))
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
         return list(pool.map(read, files))
+
+
+def _types_of(stored: pa.Schema, file: File) -> dict[str, pa.DataType]:
+    require_width(len(stored), file.path)
+    types = {field.name: field.type for field in stored}
+    if len(types) < len(stored):
+        twice = next(name for name, count in Counter(stored.names).items() if count > 1)
+        raise DataError(f"{file.path} has two columns named {twice!r}")
+    return types
 
 
 @lru_cache(maxsize=1)

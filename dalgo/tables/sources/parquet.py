@@ -27,16 +27,24 @@ _REMOTE_READ_BUFFER = 2 * 2**20
 _BYTES_PER_OPEN_COLUMN = 2 * 2**20  # a page, its dictionary and the buffer
 
 
+class _Held(NamedTuple):
+    """Those of the wanted columns that a file has."""
+
+    names: list[str]
+    leaves: list[int]
+    among: int  # leaves in all
+
+
 class _Piece(NamedTuple):
     """Row groups of one file, for one task."""
 
     path: str
     group_rows: list[int]  # of the whole file, as planned
     groups: list[int]
+    held: _Held
     as_dictionary: list[str]
     constants: dict[str, pa.Scalar]
     int96: list[str]
-    keeps_nan: bool
 
 
 class ParquetSource(Node):
@@ -95,16 +103,18 @@ class ParquetSource(Node):
             + sum(self.footers[file].decoded_bytes(group, name) for name in varying)
             for file, group in groups
         ]
+        held = self._held(columns)
         for run in sizing.runs(sizes, sizing.task_share(sum(sizes))):
             members = groups[run.start : run.stop]
             row_bytes = [sizes[i] / self.footers[groups[i][0]].group_rows[groups[i][1]] for i in run]
             pieces = [
-                self._piece(file, [group for _, group in together], varying, timestamps, keeps_nan)
+                self._piece(file, [group for _, group in together], held[file], varying, timestamps)
                 for file, together in groupby(members, key=lambda member: member[0])
             ]
-            readers.append(partial(_read, pieces, schema, sizing.block_rows(max(row_bytes, default=1))))
+            block_rows = sizing.block_rows(max(row_bytes, default=1))
+            readers.append(partial(_read, pieces, schema, block_rows, keeps_nan))
         if keeps_nan and len(readers) == 1 and sum(sizes) <= sizing.BLOCK_BYTES:
-            readers = [_Remembered(readers[0])]  # only a fit keeps NaN, and it may read again to measure
+            readers = [_Remembered(readers[0])]  # a fit keeps NaN, and may read again to measure
         open_columns = min(len(columns) * _BYTES_PER_OPEN_COLUMN, int(max(sizes, default=0)))
         buffered = max(
             (self.footers[file].buffered_bytes(group, columns) for file, group in groups), default=0
@@ -128,18 +138,27 @@ class ParquetSource(Node):
         pairs = ((file, group) for file, count in enumerate(counts) for group in range(count))
         return [pair for pair, keep in zip(pairs, wanted, strict=True) if keep]
 
+    def _held(self, columns: Sequence[str]) -> list[_Held]:
+        """For each file. Those that share their columns share the answer."""
+        found = {}
+        for key, leaves in {id(footer.leaves): footer.leaves for footer in self.footers}.items():
+            names = [name for name in columns if name in leaves]
+            wanted = [leaf for name in names for leaf in leaves[name]]
+            found[key] = _Held(names, wanted, sum(map(len, leaves.values())))
+        return [found[id(footer.leaves)] for footer in self.footers]
+
     def _piece(
-        self, file: int, groups: list[int], varying: list[str], timestamps: list[str], keeps_nan: bool
+        self, file: int, groups: list[int], held: _Held, varying: list[str], timestamps: list[str]
     ) -> _Piece:
         footer = self.footers[file]
         return _Piece(
             footer.file.path,
             footer.group_rows,
             groups,
+            held,
             [name for name in varying if all(footer.is_dictionary_text(group, name) for group in groups)],
             {name: values[file] for name, values in self.constants.items()},
             [name for name in timestamps if footer.is_int96(name)],
-            keeps_nan,
         )
 
 
@@ -179,9 +198,10 @@ def _unified(footers: Sequence[Footer]) -> pa.Schema:
         return unify((footer.file.path, footer.schema(blank_as_null=True)) for footer in footers)
 
 
-def _read(pieces: list[_Piece], schema: pa.Schema, block_rows: int) -> Iterator[Block]:
+def _read(pieces: list[_Piece], schema: pa.Schema, block_rows: int, keeps_nan: bool) -> Iterator[Block]:
     batches = (batch for piece in pieces for batch in _read_piece(piece, schema, block_rows))
-    return resized(batches, block_rows, schema)
+    for block in resized(batches, block_rows, schema):
+        yield block if keeps_nan else block_without_nan(block)
 
 
 def _read_piece(piece: _Piece, schema: pa.Schema, block_rows: int) -> Iterator[Block]:
@@ -189,30 +209,35 @@ def _read_piece(piece: _Piece, schema: pa.Schema, block_rows: int) -> Iterator[B
         "buffer_size": _REMOTE_READ_BUFFER if storage.is_url(piece.path) else _READ_BUFFER,
         "page_checksum_verification": True,
     }
+    changed = f"{piece.path} has changed since the table was opened"
     with open_parquet(piece.path, read_dictionary=piece.as_dictionary, **options) as parquet:
         metadata = parquet.metadata
-        if metadata.num_row_groups != len(piece.group_rows) or any(
-            metadata.row_group(group).num_rows != piece.group_rows[group] for group in piece.groups
+        if (
+            metadata.num_row_groups != len(piece.group_rows)
+            or metadata.num_columns != piece.held.among
+            or any(metadata.row_group(group).num_rows != piece.group_rows[group] for group in piece.groups)
         ):
-            raise DataError(f"{piece.path} has changed since the table was opened")
+            raise DataError(changed)
         rows = sum(piece.group_rows[group] for group in piece.groups)
         even_rows = -(-rows // -(-rows // block_rows))
-        stored = set(parquet.schema_arrow.names)
-        present = [name for name in schema.names if name in stored]
-        for batch in parquet.iter_batches(even_rows, piece.groups, present, use_threads=False):
+        for batch in parquet.iter_batches(even_rows, piece.groups, piece.held.leaves, use_threads=False):
             if batch.schema.equals(schema) and not piece.int96:
-                yield batch.replace_schema_metadata() if piece.keeps_nan else block_without_nan(batch)
+                yield batch.replace_schema_metadata()
+            elif batch.schema.names != piece.held.names:
+                raise DataError(changed)
             else:
-                columns = [_column(batch, field, field.name in stored, piece) for field in schema]
-                yield pa.record_batch(columns, names=schema.names)
+                columns = dict(zip(piece.held.names, batch.columns, strict=True))
+                yield pa.record_batch(
+                    [_column(columns.get(field.name), len(batch), field, piece) for field in schema],
+                    names=schema.names,
+                )
 
 
-def _column(batch: Block, field: pa.Field, stored: bool, piece: _Piece) -> pa.Array:
-    if not stored:
+def _column(column: pa.Array | None, rows: int, field: pa.Field, piece: _Piece) -> pa.Array:
+    if column is None:
         constant = piece.constants.get(field.name)
-        return pa.nulls(len(batch), field.type) if constant is None else pa.repeat(constant, len(batch))
-    column = batch.column(field.name)
-    if piece.keeps_nan and pa.types.is_floating(field.type) and column.type == field.type:
+        return pa.nulls(rows, field.type) if constant is None else pa.repeat(constant, rows)
+    if column.type == field.type and not piece.int96:
         return column
     try:
         return conform(unwrapped_int96(column) if field.name in piece.int96 else column, field.type)

@@ -7,7 +7,7 @@ from functools import partial
 import pyarrow as pa
 
 from dalgo.engine.partitions import Partitions
-from dalgo.tables.blocks import Block, sliced
+from dalgo.tables.blocks import Block, only, sliced
 from dalgo.tables.depth import within_depth
 from dalgo.tables.node import Node, RowForRow, require_columns
 from dalgo.tables.sql.database import identifier
@@ -21,6 +21,8 @@ class AddColumns(RowForRow):
 
     #: For one call of the computation, if it needs much memory for each row.
     most_rows: int | None = None
+    #: Whether the computation takes NaN as null itself.
+    takes_nan = False
 
     def __init__(self, parent: Node, added: Mapping[str, pa.DataType]) -> None:
         super().__init__(parent)
@@ -37,8 +39,14 @@ class AddColumns(RowForRow):
         if not new:
             return self.parent.read(columns, hints)
         inputs, compute = self.computation(new)
-        needed = self.parent.needing([*(name for name in columns if name not in self.added), *inputs])
-        blocks = self.parent.read(needed, hints)
+        kept = [name for name in columns if name not in self.added]
+        needed = self.parent.needing([*kept, *inputs])
+        may_hold_nan = (
+            self.takes_nan
+            and not hints
+            and not any(map(pa.types.is_floating, only(self.parent.schema, kept).types))
+        )
+        blocks = self.parent.read_with_nan(needed) if may_hold_nan else self.parent.read(needed, hints)
         blocks = blocks if self.most_rows is None else blocks.map_streams(sliced, self.most_rows)
         return blocks.map(_add, compute, new, list(columns))
 

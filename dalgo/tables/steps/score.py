@@ -22,6 +22,8 @@ class Scorer(NamedTuple):
     compute: Callable[[Block], Sequence[pa.Array]]
     #: The most rows that it should be given at once.
     most_rows: int
+    #: Whether it takes NaN as null itself.
+    takes_nan: bool = False
 
 
 class Model(Protocol):
@@ -38,7 +40,7 @@ class Score(AddColumns):
                     f"the table already has a column {name!r}; choose another name", about=(name,)
                 )
         super().__init__(parent, dict(zip(names, scorer.outputs.types, strict=True)))
-        self.scorer, self.most_rows = scorer, scorer.most_rows
+        self.scorer, self.most_rows, self.takes_nan = scorer, scorer.most_rows, scorer.takes_nan
 
     def computation(self, names: list[str]) -> tuple[list[str], Callable[[Block], Sequence[pa.Array]]]:
         places = {name: index for index, name in enumerate(self.added)}
