@@ -34,6 +34,15 @@ def on_workers(count, contender, path):
         yield job
 
 
+@contextmanager
+def on_one_thread(contender, path):
+    """Beside two threads, it shows what the second core can give with no scheduler at all."""
+    import dask
+
+    with dask.config.set(num_workers=1), contender(path) as job:
+        yield job
+
+
 def checksum(_, answer):
     """Of the centres or coefficients, to show that they have the same bits wherever they were fitted."""
     parts = (answer.coef_, answer.intercept_) if hasattr(answer, "coef_") else answer
@@ -50,6 +59,7 @@ def scaling(title, workload, **changes):
         "dalgo": partial(on_workers, 2, local),
         "on 1 worker": partial(on_workers, 1, local),
         "on 2 threads": local,
+        "on 1 thread": partial(on_one_thread, local),
     }
     return replace(workload, title=f"{title}; 2 workers", contenders=contenders, repeats=3, **changes)
 

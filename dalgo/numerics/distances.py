@@ -38,7 +38,7 @@ _TOUCHING = 1e-100  # a row this near to its centre has no direction from it
 
 #: What `assign` sums: squared distances; distances too; or Weiszfeld's terms, for which each row's
 #: offset is divided by its distance.
-SQUARES, LENGTHS, PULLS = range(3)
+SQUARES, LENGTHS, PULLS, _NOTHING = range(4)
 
 
 class Assignment(NamedTuple):
@@ -108,6 +108,11 @@ def assign(
         (labels, distances, seconds, offsets, tallies),
     )
     return Assignment(labels, distances, seconds, tallies[:, 0], offsets[:, :width], *tallies.T[1:])
+
+
+def nearest(matrix: Matrix, centres: Floats, scale: Floats) -> Integers:
+    """Just the labels of `assign`."""
+    return assign(matrix, centres, scale, np.empty(0), summing=_NOTHING).labels
 
 
 def sums_about(
@@ -392,8 +397,8 @@ def _assign(data: Any, centres: Any, scratch: Any, out: Any) -> None:
     farthest = 0.0
     for move in moves:
         farthest = max(farthest, move)
-    for first in range(0, len(weights), len(doubtful)):
-        stop = min(first + len(doubtful), len(weights))
+    for first in range(0, values.shape[1], len(doubtful)):
+        stop = min(first + len(doubtful), values.shape[1])
         found = _find_doubtful(first, stop, moves, farthest, out, doubtful) if len(moves) else stop - first
         gathers = 3 * found < 2 * (stop - first)  # with more, it is quicker to score them all
         for start in range(0, found if gathers else 0, TILE):
@@ -407,4 +412,5 @@ def _assign(data: Any, centres: Any, scratch: Any, out: Any) -> None:
                 for row in range(size):
                     doubtful[row] = start + row
                 _label_tile(doubtful[:size], centres, scratch, out)
-            _sum_tile(values, start, weights[start : start + size], summing, exact, scratch, out)
+            if summing != _NOTHING:
+                _sum_tile(values, start, weights[start : start + size], summing, exact, scratch, out)

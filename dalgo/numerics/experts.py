@@ -16,7 +16,7 @@ GIVEN, ZERO_ONE, SQUARED, ABSOLUTE, LOG, UNSCORED = range(6)
 FIXED, ANYTIME, ADAHEDGE, SHARED = range(4)
 EXPECTED, MEAN, VOTE, DRAW = range(4)
 
-_TILE_VALUES = 2048
+_TILE_VALUES = 8192
 _TIE = 1e-12  # of the total weight: votes this close are level, however the sums were rounded
 
 

@@ -6,6 +6,7 @@ from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dalgo.engine import sizing
 from dalgo.engine.exchange import BUCKETS, Bucketed, Exchange, grouped
@@ -63,7 +64,8 @@ def _sort_by_bucket(
         block = pa.concat_batches(batch) if len(batch) > 1 else batch[0]
         buckets = bucket_of(block).astype(np.uint16, copy=False)
         starts = np.append(0, np.cumsum(np.bincount(buckets, minlength=BUCKETS)))
-        yield Bucketed(block.take(np.argsort(buckets, kind="stable")), starts.astype(np.int32))
+        rows = pc.take(block, np.argsort(buckets, kind="stable"), boundscheck=False)
+        yield Bucketed(rows, starts.astype(np.int32))
 
 
 def _hashed(keys: list[str], block: Block) -> Array:
@@ -71,11 +73,9 @@ def _hashed(keys: list[str], block: Block) -> Array:
         return np.zeros(len(block), np.uint16)
     names = [f"k{index}" for index in range(len(keys))]
     rows = block.select(keys).rename_columns(names)
-    return np.asarray(
-        query(
-            f"SELECT (hash({', '.join(names)}) % {BUCKETS})::USMALLINT FROM _rows", {"_rows": rows}, {}
-        ).column(0)
-    )
+    # DuckDB's own tables go by the lowest and the highest bits, which must still vary within a bucket.
+    sql = f"SELECT ((hash({', '.join(names)}) >> 28) & {BUCKETS - 1})::USMALLINT FROM _rows"
+    return np.asarray(query(sql, {"_rows": rows}, {}).column(0))
 
 
 def _add_places(blocks: Iterable[Block], index: int, name: str, first_partition: int) -> Iterator[Block]:

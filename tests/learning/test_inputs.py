@@ -49,6 +49,20 @@ def test_nan_in_a_file_is_null(fit, tmp_path):
         fit(rows)
 
 
+@pytest.mark.parametrize("kept", [["label"], ["b"]])
+def test_nan_in_a_file_is_null_when_predicting(fit, tmp_path, kept):
+    gappy = FRAME.assign(b=FRAME.b.mask(FRAME.index % 7 == 0))
+    rows = dalgo.read(write_files(tmp_path, {name: pa.array(gappy[name].to_numpy()) for name in gappy}))
+    for missing in ("drop", "impute"):
+        model = fit(gappy, missing=missing)
+        found, wanted = (
+            table.predict(model).select([*kept, "prediction"]).to_arrow().to_pydict()
+            for table in (rows, dalgo.table(gappy))
+        )
+        assert found == wanted
+        assert found["prediction"].count(None) == (100 if missing == "drop" else 0)
+
+
 def test_a_seed_repeats_and_another_differs(fit):
     assert_same(fit(holdout=0.3, seed=1), fit(holdout=0.3, seed=1), 0)
     assert fit(holdout=0.3, seed=1).report_.metrics != fit(holdout=0.3, seed=2).report_.metrics

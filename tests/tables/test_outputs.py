@@ -53,6 +53,17 @@ def test_small_scraps_are_gathered_and_large_runs_are_not_lost(tmp_path, small_b
     assert dalgo.read(tmp_path / "many").to_arrow().equals(table.to_arrow().sort_by("k"))
 
 
+@pytest.mark.parametrize("rows", [20_000, 200_000])
+def test_a_small_table_is_cut_into_a_few_files(tmp_path, small_blocks, monkeypatch, rows):
+    table = dalgo.table({"n": np.arange(rows)})
+    table.write(tmp_path / "tiny")
+    assert len(list((tmp_path / "tiny").glob("*.parquet"))) == 1
+    monkeypatch.setattr(parquet, "_SMALL_FILE", 2000)
+    table.write(tmp_path / "small")
+    assert 2 <= len(list((tmp_path / "small").glob("*.parquet"))) <= 24
+    assert dalgo.read(tmp_path / "small").to_arrow().equals(table.to_arrow())
+
+
 def test_others_read_what_dalgo_writes(tmp_path):
     frame = pd.DataFrame({"x": [0.5, 1.5, 2.5], "s": ["a,b", 'say "hi"\n', "é"], "k": ["a/b", "a/b", "c d"]})
     table = dalgo.table(frame)

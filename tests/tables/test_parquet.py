@@ -166,10 +166,19 @@ def test_a_tiny_file_that_decodes_large_comes_in_bounded_blocks(tmp_path):
     assert sum(sizes) >= 200e6 and max(sizes) <= 4.1 * BLOCK_BYTES
 
 
-def test_a_file_replaced_after_opening_is_an_error(tmp_path):
-    write(tmp_path / "a.parquet", n=[1, 2])
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"n": [1, 2, 3], "m": [4, 5, 6]},
+        {"m": [3, 4], "n": [1, 2]},
+        {"n": [1, 2], "other": [3, 4]},
+        {"first": [0, 0], "n": [1, 2], "m": [3, 4]},
+    ],
+)
+def test_a_file_replaced_after_opening_is_an_error(tmp_path, columns):
+    write(tmp_path / "a.parquet", n=[1, 2], m=[3, 4])
     table = dalgo.read(tmp_path)
-    write(tmp_path / "a.parquet", n=[1, 2, 3])
+    write(tmp_path / "a.parquet", **columns)
     with pytest.raises(dalgo.DataError, match="has changed since"):
         table.to_arrow()
 

@@ -16,7 +16,7 @@ from dalgo.learning.estimator import Output
 from dalgo.learning.geometric import Transforming, numbered
 from dalgo.learning.report import Outcome
 from dalgo.numerics.arrays import Floats, Integers
-from dalgo.numerics.distances import all_distances, assign
+from dalgo.numerics.distances import all_distances, nearest
 from dalgo.numerics.matrix import Matrix
 from dalgo.numerics.pairwise import two_nearest
 from dalgo.tables.steps.score import Method
@@ -58,7 +58,7 @@ class Centred(Clusterer, Transforming, _Fitted):
     def _assign(self, matrix: Matrix) -> Integers:
         if self._is_manhattan:
             return two_nearest(matrix, self.cluster_centers_, self._scale, manhattan=True).labels
-        return assign(matrix, self.cluster_centers_, self._scale).labels
+        return nearest(matrix, self.cluster_centers_, self._scale)
 
     def _distances(self, matrix: Matrix) -> Floats:
         return all_distances(matrix, self.cluster_centers_, self._scale, self._is_manhattan) / self._unit

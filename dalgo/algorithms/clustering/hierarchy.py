@@ -17,7 +17,7 @@ from dalgo.learning.dataset import Dataset, Rows
 from dalgo.learning.options import FitOptions
 from dalgo.learning.report import Outcome
 from dalgo.numerics.arrays import Floats, Integers
-from dalgo.numerics.distances import Assignment, assign
+from dalgo.numerics.distances import Assignment, nearest
 from dalgo.numerics.linkage import Merges, flat_clusters
 from dalgo.numerics.matrix import Matrix
 
@@ -180,7 +180,7 @@ class Hierarchical(Clusterer, _Grown):
         return self.cluster_centers_
 
     def _assign(self, matrix: Matrix) -> Integers:
-        return self.leaf_clusters_[assign(matrix, self.leaf_sites_, self._scale).labels]
+        return self.leaf_clusters_[nearest(matrix, self.leaf_sites_, self._scale)]
 
     def _members(self, rows: Rows) -> tuple[Assignment, None]:
         leaves = remembered_leaves(rows, self._leaves_name)

@@ -31,7 +31,7 @@ from dalgo.learning.options import FitOptions
 from dalgo.learning.report import Metrics, Outcome
 from dalgo.numerics.arrays import Floats, Integers
 from dalgo.numerics.blas import single_threaded_blas
-from dalgo.numerics.distances import Assignment, assign
+from dalgo.numerics.distances import Assignment, nearest
 from dalgo.numerics.gaussians import Gaussians, Statistics, densities, grouped_statistics
 from dalgo.numerics.matrix import Matrix
 from dalgo.tables.steps.score import Method
@@ -357,7 +357,7 @@ class GaussianMixture(Clusterer, Transforming):
 
 
 def _nearest_statistics(rows: Rows, centres: Floats, gaussians: Gaussians) -> Statistics:
-    labels = assign(rows.matrix, centres, gaussians.scale).labels
+    labels = nearest(rows.matrix, centres, gaussians.scale)
     return grouped_statistics(rows.matrix, rows.weights, gaussians, labels)
 
 

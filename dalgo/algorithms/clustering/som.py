@@ -33,7 +33,7 @@ from dalgo.learning.options import FitOptions
 from dalgo.learning.report import Metrics, Outcome
 from dalgo.numerics.arrays import Array, Floats, Integers
 from dalgo.numerics.blas import single_threaded_blas
-from dalgo.numerics.distances import Assignment, assign
+from dalgo.numerics.distances import Assignment, nearest
 from dalgo.numerics.kohonen import train_online
 from dalgo.numerics.matrix import Matrix
 from dalgo.numerics.pairwise import two_nearest
@@ -234,7 +234,7 @@ class SelfOrganizingMap(Clusterer, Transforming):
         return self.cluster_centers_
 
     def _assign(self, matrix: Matrix) -> Integers:
-        return assign(matrix, self.cluster_centers_, self._scale).labels
+        return nearest(matrix, self.cluster_centers_, self._scale)
 
     def _members(self, rows: Rows) -> tuple[Assignment, float]:
         labels, _, seconds, _ = two_nearest(rows.matrix, self.cluster_centers_, self._scale)

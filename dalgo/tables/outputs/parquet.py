@@ -36,9 +36,12 @@ MOST_FOLDERS = 100_000
 
 # In decoded bytes.
 _ROW_GROUP = 32 * 2**20
+_SMALL_FILE = 4 * 2**20
 _GATHERED_FILE = 96 * 2**20
 _LARGEST_FILE = 1024 * 2**20
 _WRITER_BYTES = 4 * _ROW_GROUP
+
+_FEW_FILES = 16
 
 
 class Part(NamedTuple):
@@ -113,18 +116,20 @@ def write_parts(
     stored = only(node.schema, [name for name in node.schema.names if name not in partition_by])
     stored = stored.with_metadata(layout_metadata(node.schema))
     blocks = node.read(node.schema.names)
-    # Zero: the one task encodes all. Infinity: all is scraps, since only one writer can make a file.
-    enough = _ROW_GROUP / 3 if not one_file else 0 if len(blocks) == 1 else np.inf
+    enough = _enough_for_a_file(len(blocks), bool(partition_by), one_file)
     spread = blocks.map_streams(_spread, stored, list(partition_by), scratch, enough).needing(_WRITER_BYTES)
     parts = sorted(spread.collect("write"), key=lambda part: part.folder)
     _require_few({part.folder for part in parts}, partition_by)
 
     plan: list[Part | list[Part]] = []
+    # One task encodes each file, so a small table gets smaller files. Folders share out the work anyway.
+    share = max(sum(part.nbytes for part in parts) / _FEW_FILES, 2 * _SMALL_FILE)
+    file_bytes = np.inf if one_file else _GATHERED_FILE if partition_by else min(share, _GATHERED_FILE)
     for (_, finished), group in groupby(
         [p for p in parts if p.rows], key=lambda p: (p.folder, p.scrap is None)
     ):
         members = list(group)
-        runs = sizing.runs([part.nbytes for part in members], np.inf if one_file else _GATHERED_FILE)
+        runs = sizing.runs([part.nbytes for part in members], file_bytes)
         plan += members if finished else [members[run.start : run.stop] for run in runs]
     jobs = [entry for entry in plan if isinstance(entry, list)] if plan else [[]]
     if not jobs:
@@ -134,6 +139,13 @@ def write_parts(
     readers = (partial(_gather, jobs[task.start : task.stop], stored, scratch) for task in tasks)
     gathered = iter(Partitions.from_readers(readers, TASK_BYTES + _WRITER_BYTES).collect("gather"))
     return [entry if isinstance(entry, Part) else next(gathered) for entry in plan or jobs]
+
+
+def _enough_for_a_file(tasks: int, is_partitioned: bool, one_file: bool) -> float:
+    """The bytes of one folder from which a task encodes them itself."""
+    if one_file:  # only one writer can make a file
+        return 0 if tasks == 1 else np.inf
+    return _ROW_GROUP / 3 if is_partitioned or tasks > _FEW_FILES else _SMALL_FILE
 
 
 class _File:

@@ -5,7 +5,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from dalgo.errors import UsageError
@@ -36,6 +36,15 @@ _VOLATILE = (
 )
 
 
+class _Parsed(Tree):
+    """An expression as it was parsed. Each check of it walks it again."""
+
+    @cached_property
+    def nodes(self) -> list[Tree]:
+        return [node for node, _ in _with_levels(self)]
+
+
+@lru_cache(maxsize=1024)
 def parse(text: str) -> Tree:
     """The tree of exactly one expression. It is shared, so it is never changed in place."""
     parsed = _statement(f"SELECT {text}")
@@ -54,7 +63,7 @@ def parse(text: str) -> Tree:
         raise UsageError(
             f"expected one SQL expression, with no alias or clause, found {text!r}", about=(text,)
         )
-    return select["select_list"][0]
+    return _Parsed(select["select_list"][0])
 
 
 def render(tree: Tree) -> str:
@@ -85,7 +94,7 @@ def _printed(tree: Tree) -> str:
 
 def walk(tree: Any) -> Iterator[Tree]:
     """Every expression in the tree, outermost first."""
-    return (node for node, _ in _with_levels(tree))
+    return iter(tree.nodes) if isinstance(tree, _Parsed) else (node for node, _ in _with_levels(tree))
 
 
 def _with_levels(tree: Any) -> Iterator[tuple[Tree, int]]:
