@@ -1,5 +1,5 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t dalgo .
-FROM python:3.11-slim AS base
+FROM python:3.15-slim AS base
 
 # Kernels are compiled for a class of processors, since the machine that builds is not the one that runs.
 FROM base AS cpu-amd64

@@ -186,7 +186,7 @@ def main() -> None:
         run_pipeline("threads")
         run_on_cluster(options.workers)
         compare(options.rows)
-    except (Exception, SystemExit):
+    except Exception, SystemExit:
         for log in sorted(PRIVATE.glob("*.log")):
             print(f"\n{log.name} ends:", *log.read_text().splitlines()[-15:], sep="\n", file=sys.stderr)
         raise

@@ -1,11 +1,16 @@
 """`dalgo compile`."""
 
 from typing import Annotated
+lazy import time
 
 import typer
 
 from dalgo.cli.process import exit_on_error
 from dalgo.errors import DalgoError, counted
+lazy from dalgo.algorithms.catalogue import ALGORITHMS, find_algorithm
+lazy from dalgo.algorithms.rehearsal import rehearse, rehearse_steps
+lazy from dalgo.cli.terminal import say
+lazy from dalgo.numerics.compiler import cache_root
 
 
 def compile_kernels(
@@ -15,13 +20,6 @@ def compile_kernels(
 ) -> None:
     """Compile the kernels now, so that a first run need not."""
     with exit_on_error():
-        import time
-
-        from dalgo.algorithms.catalogue import ALGORITHMS, find_algorithm
-        from dalgo.algorithms.rehearsal import rehearse, rehearse_steps
-        from dalgo.cli.terminal import say
-        from dalgo.numerics.compiler import cache_root
-
         chosen = [find_algorithm(name).algorithm() for name in dict.fromkeys(names or ALGORITHMS)]
         if cache_root() is None:
             raise DalgoError("there is nowhere to keep the kernels; set NUMBA_CACHE_DIR to a writable folder")

@@ -1,15 +1,24 @@
-"""The `dalgo` command. Each subcommand imports what it needs, so that `--help` is instant."""
+"""The `dalgo` command. What the subcommands need is imported lazily, so that `--help` is instant."""
 
 import gc
 import json
 from pathlib import Path
 from typing import Annotated
+lazy import shlex
+lazy from importlib.metadata import version
 
 import typer
 
 from dalgo.cli import compiling, records, reporting, scheduling
 from dalgo.cli.options import AsJson, File, RunOptions, Settings, parameters, with_run_options
 from dalgo.cli.process import exit_on_error, leave, stop_on_signals
+lazy from dalgo.cli import reference
+lazy from dalgo.cli.progress import showing_progress
+lazy from dalgo.cli.summary import print_run
+lazy from dalgo.cli.terminal import print_grid, say
+lazy from dalgo.cli.views import print_plan, print_rows
+lazy from dalgo.pipeline import examples, inspection, runner
+lazy from dalgo.pipeline.schema import pipeline_schema
 
 app = typer.Typer(
     help="Data pipelines on Dask: Parquet in, checked tables and fitted models out.\n\n"
@@ -24,8 +33,6 @@ app = typer.Typer(
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
         print(f"dalgo {version('dalgo')}")
         raise typer.Exit
 
@@ -55,40 +62,32 @@ def run(
     trigger: Annotated[str, typer.Option(hidden=True)] = "run",
 ) -> None:
     """Run what has changed in a pipeline, and publish its outputs."""
-    with exit_on_error():
-        from dalgo.cli.progress import showing_progress
-        from dalgo.cli.summary import print_run
-        from dalgo.pipeline import runner
-
-        with showing_progress() as observer:
-            result = observer.result
-            try:
-                runner.run(
-                    file,
-                    force=force,
-                    only=only or (),
-                    observer=observer,
-                    trigger=trigger,
-                    **options.keywords(),
-                )
-            except BaseException as error:
-                result.error = result.error or str(error) or "interrupted"
-                raise
-            finally:
-                observer.stop()
-                if as_json:
-                    print(json.dumps(result.to_json(), indent=2))
-                elif not result.error:
-                    print_run(result)
+    with exit_on_error(), showing_progress() as observer:
+        result = observer.result
+        try:
+            runner.run(
+                file,
+                force=force,
+                only=only or (),
+                observer=observer,
+                trigger=trigger,
+                **options.keywords(),
+            )
+        except BaseException as error:
+            result.error = result.error or str(error) or "interrupted"
+            raise
+        finally:
+            observer.stop()
+            if as_json:
+                print(json.dumps(result.to_json(), indent=2))
+            elif not result.error:
+                print_run(result)
 
 
 @app.command()
 def check(file: File, settings: Settings = None) -> None:
     """Find a pipeline's mistakes, and print its plan."""
     with exit_on_error():
-        from dalgo.cli.views import print_plan
-        from dalgo.pipeline import inspection
-
         print_plan(inspection.check(file, parameters(settings)))
 
 
@@ -104,10 +103,6 @@ def preview(
 ) -> None:
     """Print a table's schema and first rows."""
     with exit_on_error():
-        from dalgo.cli.progress import showing_progress
-        from dalgo.cli.views import print_rows
-        from dalgo.pipeline import inspection
-
         with showing_progress() as observer:
             head = inspection.preview(file, name, parameters(settings), rows, observer)
         print_rows(head)
@@ -124,11 +119,6 @@ def example(
 ) -> None:
     """List the examples, or write one with its data."""
     with exit_on_error():
-        import shlex
-
-        from dalgo.cli.terminal import print_grid, say
-        from dalgo.pipeline import examples
-
         if name is None:
             print_grid([], list(examples.examples().items()))
         else:
@@ -145,8 +135,6 @@ def algorithms(
 ) -> None:
     """List the algorithms, or describe one."""
     with exit_on_error():
-        from dalgo.cli import reference
-
         if markdown:
             print(reference.as_markdown(name), end="")
         else:
@@ -156,8 +144,6 @@ def algorithms(
 @app.command()
 def schema() -> None:
     """Print the JSON Schema of pipeline files, for editors."""
-    from dalgo.pipeline.schema import pipeline_schema
-
     print(json.dumps(pipeline_schema(), indent=2))
 
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 from dalgo.errors import DalgoError
+lazy from dalgo.cli.terminal import complain
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -28,8 +29,6 @@ def exit_on_error() -> Iterator[None]:
     except BrokenPipeError:
         raise SystemExit(1) from None
     except (DalgoError, OSError, MemoryError, KeyboardInterrupt) as error:
-        from dalgo.cli.terminal import complain
-
         if isinstance(error, KeyboardInterrupt):
             complain("interrupted")
             raise SystemExit(128 + getattr(error, "number", signal.SIGINT)) from None

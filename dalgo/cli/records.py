@@ -7,6 +7,11 @@ import typer
 
 from dalgo.cli.options import AsJson, File, Settings, StateDir, parameters
 from dalgo.cli.process import exit_on_error
+lazy from dalgo.cli.summary import listed_metrics, near, print_history, print_record
+lazy from dalgo.cli.terminal import print_grid, say
+lazy from dalgo.pipeline import history as records
+lazy from dalgo.pipeline import production
+lazy from dalgo.pipeline.definitions import state_of
 
 
 def history(
@@ -20,13 +25,8 @@ def history(
 ) -> None:
     """List a pipeline's runs, newest first."""
     with exit_on_error():
-        from dalgo.cli.summary import print_history, print_record
-        from dalgo.cli.terminal import say
-        from dalgo.pipeline import history
-        from dalgo.pipeline.definitions import state_of
-
         state = state_of(file, state_dir)
-        runs = history.runs(state, limit) if number is None else [history.numbered(state, number)]
+        runs = records.runs(state, limit) if number is None else [records.numbered(state, number)]
         if as_json:
             listed = [
                 {"started": run.started.isoformat(), "trigger": run.trigger} | run.result.to_json()
@@ -55,10 +55,6 @@ def rollback(
 ) -> None:
     """Put an earlier version of a model in production."""
     with exit_on_error():
-        from dalgo.cli.summary import listed_metrics, near
-        from dalgo.cli.terminal import print_grid, say
-        from dalgo.pipeline import production
-
         found = production.rollback(file, name, to=to, params=parameters(settings), state_dir=state_dir)
         say(f"Version {found.production} of {near(found.folder)} is in production.\n", "bold green")
         rows = [

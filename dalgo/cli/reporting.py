@@ -8,6 +8,9 @@ import typer
 from dalgo.cli.options import File, StateDir
 from dalgo.cli.process import exit_on_error
 from dalgo.errors import UsageError
+lazy from dalgo.cli.terminal import say
+lazy from dalgo.pipeline.definitions import state_of
+lazy from dalgo.pipeline.report import write_report
 
 
 def report(
@@ -25,10 +28,6 @@ def report(
 ) -> None:
     """Write a run as one HTML page that works offline."""
     with exit_on_error():
-        from dalgo.cli.terminal import say
-        from dalgo.pipeline.definitions import state_of
-        from dalgo.pipeline.report import write_report
-
         if output and "://" in output:
             raise UsageError("expected a local path for --output, not a URL")
         state = state_of(file, state_dir)

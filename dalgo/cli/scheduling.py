@@ -9,6 +9,16 @@ import typer
 
 from dalgo.cli.options import File, RunOptions, parameters, with_run_options
 from dalgo.cli.process import exit_on_error
+lazy from dalgo.cli.progress import showing_progress
+lazy from dalgo.cli.terminal import plain
+lazy from dalgo.engine.memory import parse_limit
+lazy from dalgo.engine.session import session
+lazy from dalgo.pipeline import runner
+lazy from dalgo.pipeline.results import RunResult
+lazy from dalgo.pipeline.schedule.backfill import fill, overwritten, periods_to_fill
+lazy from dalgo.pipeline.schedule.host import Host
+lazy from dalgo.pipeline.schedule.periods import Interval
+lazy from dalgo.pipeline.schedule.scheduler import Scheduler, read_pipeline
 
 
 @with_run_options
@@ -19,10 +29,6 @@ def schedule(
 ) -> None:
     """Run a pipeline on its schedule, in the foreground."""
     with exit_on_error():
-        from dalgo.engine.memory import parse_limit
-        from dalgo.pipeline.schedule.host import Host
-        from dalgo.pipeline.schedule.scheduler import Scheduler
-
         if options.memory_limit is not None:
             parse_limit(options.memory_limit)  # now, and not at the first tick
         host = Host(file, options.arguments(), _log)
@@ -43,14 +49,6 @@ def backfill(
 ) -> None:
     """Run a pipeline for past periods, oldest first."""
     with exit_on_error():
-        from dalgo.cli.progress import showing_progress
-        from dalgo.engine.session import session
-        from dalgo.pipeline import runner
-        from dalgo.pipeline.results import RunResult
-        from dalgo.pipeline.schedule.backfill import fill, overwritten, periods_to_fill
-        from dalgo.pipeline.schedule.periods import Interval
-        from dalgo.pipeline.schedule.scheduler import read_pipeline
-
         params = parameters(options.settings)
         pipeline = read_pipeline(file, params)
         periods = periods_to_fill(pipeline, start, end, datetime.now(UTC))
@@ -73,6 +71,4 @@ def backfill(
 
 
 def _log(message: str) -> None:
-    from dalgo.cli.terminal import plain
-
     print(time.strftime("%Y-%m-%d %H:%M:%S"), plain(message).plain, file=sys.stderr, flush=True)

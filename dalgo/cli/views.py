@@ -65,7 +65,7 @@ def print_rows(head: pa.Table) -> None:
 def _cell(value: pa.Scalar) -> str:
     try:
         content = value.as_py()
-    except (OverflowError, ValueError):  # a year that Python cannot hold
+    except OverflowError, ValueError:  # a year that Python cannot hold
         content = value.cast(pa.string()).as_py()
     if content is None or isinstance(content, bool):
         return {None: "null", True: "true", False: "false"}[content]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any
 
 from dask.system import CPU_COUNT
 from dask.task_spec import Task
@@ -17,8 +17,6 @@ from dask.task_spec import Task
 from dalgo.engine.partitions import Partitions, merge, reference
 from dalgo.engine.session import current_session
 from dalgo.engine.store import Stored
-
-Block = TypeVar("Block")
 
 _LARGEST_TASK = 128 * 2**20  # on a cluster, where it may have to travel whole
 
@@ -56,7 +54,7 @@ class Carried:
 
 
 @contextmanager
-def in_few_tasks(cached: Partitions[Block]) -> Iterator[Partitions[Block]]:
+def in_few_tasks[Block](cached: Partitions[Block]) -> Iterator[Partitions[Block]]:
     """The same blocks in about as few tasks as keep every core busy, for very many or very wide passes.
 
     The tasks then follow from the machine, so only a sum whose order cannot matter may be taken over them.

@@ -2,17 +2,19 @@
 
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import dask
 import dask.base
 import numpy as np
 from dask.task_spec import Task, TaskRef
+lazy from dask.array import from_array
+lazy from dask.dataframe import from_delayed
+lazy from dask.delayed import Delayed
+lazy from dask.highlevelgraph import HighLevelGraph
 
 from dalgo.engine.partitions import Partitions, unique_name
 from dalgo.errors import UsageError
-
-Block = TypeVar("Block")
 
 
 def is_dask_array(data: object) -> bool:
@@ -30,7 +32,7 @@ def example_of(collection: Any) -> Any:
     return collection._meta
 
 
-def from_collections(
+def from_collections[Block](
     collections: Sequence[Any], to_blocks: Callable[..., Iterable[Block]]
 ) -> Partitions[Block]:
     """Partitions of `to_blocks(*chunks)`, given each collection's chunk of the same rows."""
@@ -57,19 +59,15 @@ def map_chunks(collection: Any, function: Callable[[Any], Any], example: Any) ->
     return array.map_blocks(function, chunks=(array.chunks[0], example.shape[1:]), meta=example)
 
 
-def to_dataframe(
+def to_dataframe[Block](
     partitions: Partitions[Block], to_frame: Callable[[Iterable[Block]], Any], example: Any
 ) -> Any:
     """A Dask DataFrame with `to_frame(blocks)` for each partition."""
-    import dask.dataframe
-    from dask.delayed import Delayed
-    from dask.highlevelgraph import HighLevelGraph
-
     name = unique_name("to-dask")
     tasks = {(name, i): Task((name, i), to_frame, stream) for i, stream in enumerate(partitions.streams)}
     graph = HighLevelGraph.from_collections(name, {**partitions.graph, **tasks})
     with dask.config.set({"dataframe.convert-string": False}):
-        return dask.dataframe.from_delayed([Delayed(key, graph, layer=name) for key in tasks], meta=example)
+        return from_delayed([Delayed(key, graph, layer=name) for key in tasks], meta=example)
 
 
 def _whole_rows(collection: Any) -> Any:
@@ -78,12 +76,10 @@ def _whole_rows(collection: Any) -> Any:
 
 def _cut_like(model: Any, other: Any) -> Any:
     """`other` with the same rows in each chunk as `model`."""
-    import dask.array
-
     if not is_dask_collection(other):
         lengths = _chunk_lengths(model)
         _require_rows(sum(lengths), len(other))
-        return dask.array.from_array(np.asarray(other), chunks=(lengths,), name=False)
+        return from_array(np.asarray(other), chunks=(lengths,), name=False)
     if is_dask_array(model) and is_dask_array(other) and _known(model.chunks[0] + other.chunks[0]):
         _require_rows(model.shape[0], other.shape[0])
         return other.rechunk({0: model.chunks[0]})

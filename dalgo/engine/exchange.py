@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 from dask.task_spec import Task, TaskRef
@@ -19,8 +19,6 @@ from dalgo.engine.partitions import Partitions, reference, unique_name
 from dalgo.engine.session import current_session
 from dalgo.engine.store import Stored
 from dalgo.numerics.arrays import Array, Floats
-
-Block = TypeVar("Block")
 
 BUCKETS = 4096
 
@@ -42,7 +40,7 @@ class Bucketed:
         return self.block.nbytes
 
 
-class Exchange(Generic[Block]):
+class Exchange[Block]:
     """`compact` joins slices of blocks into one that owns its memory, to be sent to another worker."""
 
     def __init__(

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from itertools import accumulate, chain, islice
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from dask.task_spec import DataNode, Task, TaskRef
 
@@ -24,17 +24,13 @@ from dalgo.engine.session import current_session
 from dalgo.engine.store import Extent, Stored
 from dalgo.engine.task import tally, until_stopped, with_tallies
 
-Block = TypeVar("Block")
-Mapped = TypeVar("Mapped")
-Summary = TypeVar("Summary")
-
 _MERGED_AT_ONCE = 8
 
 _logs: ContextVar[tuple[list[str], ...]] = ContextVar("logs", default=())
 
 
 @dataclass(frozen=True)
-class Partitions(Generic[Block]):
+class Partitions[Block]:
     #: For each partition, an expression whose value is its blocks.
     streams: tuple[Task, ...]
     #: The tasks that those expressions refer to.
@@ -47,33 +43,35 @@ class Partitions(Generic[Block]):
     nbytes: int = 0
 
     @staticmethod
-    def from_readers(
+    def from_readers[Mapped](
         readers: Iterable[Callable[[], Iterable[Mapped]]], task_bytes: int = TASK_BYTES
-    ) -> "Partitions[Mapped]":
+    ) -> Partitions[Mapped]:
         """A partition for each reader. A reader can be pickled, and gives the same blocks at each call."""
         return Partitions(tuple(Task(None, reader) for reader in readers), task_bytes=task_bytes)
 
     def __len__(self) -> int:
         return len(self.streams)
 
-    def __getitem__(self, part: slice) -> "Partitions[Block]":
+    def __getitem__(self, part: slice) -> Partitions[Block]:
         return replace(self, streams=self.streams[part], lengths=self.lengths and self.lengths[part])
 
-    def map(self, function: Callable[..., Mapped], *args: Any) -> "Partitions[Mapped]":
+    def map[Mapped](self, function: Callable[..., Mapped], *args: Any) -> Partitions[Mapped]:
         """Lazily replace each block by `function(block, *args)`."""
         return self.map_streams(_each, function, args)
 
-    def map_streams(self, function: Callable[..., Iterable[Mapped]], *args: Any) -> "Partitions[Mapped]":
+    def map_streams[Mapped](
+        self, function: Callable[..., Iterable[Mapped]], *args: Any
+    ) -> Partitions[Mapped]:
         """Lazily replace each partition's blocks by `function(blocks, partition_number, *args)`."""
         streams = (_then(stream, function, index, *args) for index, stream in enumerate(self.streams))
         return Partitions(tuple(streams), self.graph, self.task_bytes)
 
-    def map_beside(
+    def map_beside[Mapped](
         self,
-        other: "Partitions[Any]",
+        other: Partitions[Any],
         prepare: Callable[[Iterable[Any]], Any],
         function: Callable[..., Iterable[Mapped]],
-    ) -> "Partitions[Mapped]":
+    ) -> Partitions[Mapped]:
         """Lazily replace each partition's blocks by `function(blocks, prepare(other's blocks))`.
 
         `other` has as many partitions, or just one, which is then prepared once for all.
@@ -87,30 +85,30 @@ class Partitions(Generic[Block]):
         streams = (_then(stream, function, each) for stream, each in zip(self.streams, prepared, strict=True))
         return Partitions(tuple(streams), graph, max(self.task_bytes, other.task_bytes))
 
-    def as_one(self) -> "Partitions[Block]":
+    def as_one(self) -> Partitions[Block]:
         """A single partition of all the blocks."""
         return Partitions((Task(None, chain, *self.streams),), self.graph, self.task_bytes)
 
     @staticmethod
-    def concatenate(parts: Sequence["Partitions[Mapped]"]) -> "Partitions[Mapped]":
+    def concatenate[Mapped](parts: Sequence[Partitions[Mapped]]) -> Partitions[Mapped]:
         streams = tuple(stream for part in parts for stream in part.streams)
         graph = {key: task for part in parts for key, task in part.graph.items()}
         return Partitions(streams, graph, max(part.task_bytes for part in parts))
 
-    def needing(self, more_bytes: int) -> "Partitions[Block]":
+    def needing(self, more_bytes: int) -> Partitions[Block]:
         """The same, with each task expected to use this much more memory."""
         return replace(self, task_bytes=self.task_bytes + more_bytes)
 
-    def numbered(self) -> "Partitions[tuple[int, Block]]":
+    def numbered(self) -> Partitions[tuple[int, Block]]:
         """Pair each block with the number of rows before it. Uncached data is counted in a pass first."""
         lengths = self.lengths or self.map_streams(_length).collect(label="count")
         firsts = accumulate(lengths, initial=0)
         streams = (Task(None, _number, *pair) for pair in zip(self.streams, firsts, strict=False))
         return Partitions(tuple(streams), self.graph, self.task_bytes)
 
-    def scan(
+    def scan[Summary](
         self, kernel: Callable[..., Summary], start: Summary, *args: Any, label: str = "scan"
-    ) -> tuple["Partitions[tuple[Summary, Block]]", Summary]:
+    ) -> tuple[Partitions[tuple[Summary, Block]], Summary]:
         """One pass, and then lazily each block after `start` plus `kernel(block, *args)` over all before it.
 
         Also gives that sum over all the blocks. The addition need not commute.
@@ -123,7 +121,7 @@ class Partitions(Generic[Block]):
         )
         return Partitions(tuple(streams), self.graph, self.task_bytes), total
 
-    def reduce_scanned(
+    def reduce_scanned[Summary, Mapped](
         self,
         kernel: Callable[[Block], Summary],
         start: Summary,
@@ -147,7 +145,7 @@ class Partitions(Generic[Block]):
         used, (whole,) = replace(self, graph=graph)._run(label, uses)[0]
         return used, whole
 
-    def fold(
+    def fold[Summary](
         self, step: Callable[..., Summary], state: Summary, *args: Any, label: str = "fold"
     ) -> list[Summary]:
         """One sequential pass of `state = step(state, block, *args)`, which must not alter its argument.
@@ -162,7 +160,7 @@ class Partitions(Generic[Block]):
         states = [Task(None, _reported, TaskRef((name, index))) for index in range(len(self))]
         return [state, *replace(self, graph=graph)._run(label, states)[0]]
 
-    def reduce(self, kernel: Callable[..., Summary], *args: Any, label: str = "pass") -> Summary:
+    def reduce[Summary](self, kernel: Callable[..., Summary], *args: Any, label: str = "pass") -> Summary:
         """One pass: the sum of `kernel(block, *args)` over the blocks, as `merge` adds.
 
         The order of addition is fixed, so the result does not depend on where tasks run.
@@ -178,7 +176,7 @@ class Partitions(Generic[Block]):
         return self.reduce(_in_list, label=label)
 
     @contextmanager
-    def cache(self, label: str = "cache") -> Iterator["Partitions[Block]"]:
+    def cache(self, label: str = "cache") -> Iterator[Partitions[Block]]:
         """One pass that keeps the blocks until the `with` ends, on disk where memory runs short.
 
         Blocks need a length and `nbytes`. A large partition comes back as several, so that even a
@@ -191,11 +189,11 @@ class Partitions(Generic[Block]):
             for handle in handles:
                 handle.release()
 
-    def hold(self, label: str = "hold") -> "Partitions[Block]":
+    def hold(self, label: str = "hold") -> Partitions[Block]:
         """As `cache`, but the blocks are kept for as long as anything refers to the result."""
         return _read_back(*self.store(label, _extents))
 
-    def store(self, label: str, measure: Callable[[Stored], Summary]) -> tuple[Summary, list[Any]]:
+    def store[Summary](self, label: str, measure: Callable[[Stored], Summary]) -> tuple[Summary, list[Any]]:
         """One pass that keeps each partition. Gives the sum of their measures, and a handle to each."""
         name = unique_name(label)
         keys = [(staged(name, "store"), index) for index in range(len(self))]
@@ -248,7 +246,7 @@ def logged_passes() -> Iterator[list[str]]:
 def merge(left: Any, right: Any) -> Any:
     """Add two summaries: tuples item by item, None to None, and anything else by its `+`."""
     if isinstance(left, tuple):
-        return getattr(left, "_make", tuple)(map(merge, left, right))
+        return getattr(left, "_make", tuple)(map(merge, left, right, strict=True))
     return None if left is None else left + right
 
 
@@ -342,7 +340,7 @@ def _merge_all(*summaries: Any) -> Any:
     return reduce(merge, summaries)
 
 
-def _itself(block: Block) -> Block:
+def _itself[Block](block: Block) -> Block:
     return block
 
 
@@ -368,7 +366,7 @@ def _store_repeatable(name: str, reread: Callable[[], Iterable[Any]]) -> Stored:
     return Stored(name, reread).fill(reread())
 
 
-def _measured(measure: Callable[[Stored], Summary], stored: Stored) -> Summary:
+def _measured[Summary](measure: Callable[[Stored], Summary], stored: Stored) -> Summary:
     for event, count in stored.tallies.items():
         tally(event, count)
     return measure(stored)

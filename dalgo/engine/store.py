@@ -87,7 +87,7 @@ class Stored:
         #: Of making the blocks, for the pass that stores them to report.
         self.tallies: Counter[Any] = Counter()
 
-    def fill(self, blocks: Iterable[Any]) -> "Stored":
+    def fill(self, blocks: Iterable[Any]) -> Stored:
         def keep_all() -> list[tuple[Extent, Any]]:
             return [(Extent(len(block), block.nbytes), self._keep(block)) for block in until_stopped(blocks)]
 

@@ -8,13 +8,11 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import dask
 
 from dalgo.engine.memory import keep_freed_pages, resident_bytes
-
-Block = TypeVar("Block")
 
 # Stay under the share of its limit at which a Dask worker starts to spill.
 _SHARE_OF_WORKER = 0.55
@@ -55,7 +53,7 @@ def current_host() -> Host:
 def _worker() -> Any:
     try:
         return sys.modules["distributed"].get_worker()
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         return None
 
 
@@ -68,7 +66,7 @@ def temporary_folder() -> str:
     return dask.config.get("temporary-directory", None) or tempfile.gettempdir()
 
 
-def until_stopped(blocks: Iterable[Block]) -> Iterator[Block]:
+def until_stopped[Block](blocks: Iterable[Block]) -> Iterator[Block]:
     """The blocks, ending in an error as soon as the pass is abandoned."""
     stopping = current_host().stopping
     try:

@@ -15,7 +15,7 @@ class MetricChecks(NamedTuple):
     conditions: list[Expression]
 
     @staticmethod
-    def over(metrics: Iterable[str], texts: Sequence[str], scope: Scope) -> "MetricChecks":
+    def over(metrics: Iterable[str], texts: Sequence[str], scope: Scope) -> MetricChecks:
         schema = pa.schema([(name, pa.float64()) for name in metrics])
         try:
             # `converged` is stored as 1 or 0, and may stand alone.

@@ -54,8 +54,8 @@ def quality(scores: Scores, classes: pa.Array, has_probabilities: bool) -> Quali
 
     drawn = [curve for curve in curves if curve is not None]
     metrics: Metrics = {
-        "accuracy": right.sum() / confusion.sum(),
-        **({"log_loss": scores.loss / confusion.sum()} if has_probabilities else {}),
+        "accuracy": float(right.sum() / confusion.sum()),
+        **({"log_loss": float(scores.loss / confusion.sum())} if has_probabilities else {}),
         "roc_auc": float(np.mean([curve.area() for curve in drawn])) if drawn else np.nan,
         "average_precision": float(np.mean([curve.average_precision() for curve in drawn]))
         if drawn
@@ -77,7 +77,7 @@ class _Pooled:
     classes: pa.Array
     has_probabilities: bool
 
-    def __add__(self, other: "_Pooled") -> "_Pooled":
+    def __add__(self, other: _Pooled) -> _Pooled:
         mine, theirs = self.scores, other.scores
         rankings = tuple(a.pooled(b) for a, b in zip(mine.rankings, theirs.rankings, strict=True))
         return _Pooled(

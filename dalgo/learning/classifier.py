@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 import pyarrow as pa
 from pydantic import Field
+lazy from sklearn.utils import ClassifierTags
 
 from dalgo.errors import DataError
 from dalgo.learning import class_metrics
@@ -177,8 +178,6 @@ class Classifier(Estimator):
         return Scores(counts, loss - counts[-1].sum() * np.log(_LEAST_PROBABILITY), tuple(rankings))
 
     def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import ClassifierTags
-
         return replace(
             super().__sklearn_tags__(), estimator_type="classifier", classifier_tags=ClassifierTags()
         )

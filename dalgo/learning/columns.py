@@ -35,7 +35,7 @@ class Coded(NamedTuple):
     dictionary: pa.Array
 
     @staticmethod
-    def of(column: pa.Array) -> "Coded":
+    def of(column: pa.Array) -> Coded:
         if pa.types.is_signed_integer(column.type) and len(column) > _FEW_VALUES and not column.null_count:
             values = np.asarray(column)
             low, high = int(values.min()), int(values.max())
@@ -87,7 +87,7 @@ class RawBlock:
     dropped_rows: int = 0
 
     @staticmethod
-    def placed(numbered: tuple[int, "RawBlock"]) -> "RawBlock":
+    def placed(numbered: tuple[int, RawBlock]) -> RawBlock:
         return replace(numbered[1], first=numbered[0])
 
     @property
@@ -122,7 +122,7 @@ class Columns:
     sparse_width: int = 0
 
     @staticmethod
-    def choose(schema: pa.Schema, options: FitOptions, numeric_target: bool = False) -> "Columns":
+    def choose(schema: pa.Schema, options: FitOptions, numeric_target: bool = False) -> Columns:
         if sparse := sparse_features(schema):
             if options.features is not None:
                 raise UsageError("a sparse matrix takes no `features`; slice its columns instead")
@@ -152,7 +152,7 @@ class Columns:
         text = tuple(name for name in features if types[name].id == pa.lib.Type_STRING)
         return Columns(tuple(features), text, numeric_target=numeric_target).again(schema, options)
 
-    def again(self, schema: pa.Schema, options: FitOptions) -> "Columns":
+    def again(self, schema: pa.Schema, options: FitOptions) -> Columns:
         """The same features, in a table that may have its target and its weights under other names."""
         target, weight = options.target, options.weight
         require_columns(schema, [name for name in (target, weight) if name is not None])

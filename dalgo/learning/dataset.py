@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow.compute as pc
@@ -23,8 +23,6 @@ from dalgo.numerics.arrays import Floats, Integers
 from dalgo.numerics.matrix import Matrix
 from dalgo.numerics.randomness import Generator, draw_key, row_uniforms
 
-Summary = TypeVar("Summary")
-
 #: From a block, with its weights, to a summary that adds. It sees neither the encoding nor filled gaps.
 Survey = Callable[[RawBlock], Any]
 
@@ -36,7 +34,7 @@ _NO_TARGETS = np.empty(0)
 class Reducible(Protocol):
     """All the rows, or a sample of them here: an algorithm's loop runs on either."""
 
-    def reduce(self, kernel: Callable[..., Summary], *args: Any) -> Summary: ...
+    def reduce[Summary](self, kernel: Callable[..., Summary], *args: Any) -> Summary: ...
 
 
 @dataclass(frozen=True)
@@ -57,13 +55,13 @@ class Rows:
     def __len__(self) -> int:
         return len(self.weights)
 
-    def reduce(self, kernel: Callable[..., Summary], *args: Any) -> Summary:
+    def reduce[Summary](self, kernel: Callable[..., Summary], *args: Any) -> Summary:
         return kernel(self, *args)
 
     def uniforms(self, key: int) -> Floats:
         return row_uniforms(key, self.first, len(self))
 
-    def take(self, rows: Integers) -> "Rows":
+    def take(self, rows: Integers) -> Rows:
         targets = self.targets[rows] if len(self.targets) else self.targets
         folds = None if self.folds is None else self.folds[rows]
         return Rows(
@@ -71,7 +69,7 @@ class Rows:
         )
 
     @staticmethod
-    def concatenate(blocks: Sequence["Rows"]) -> "Rows":
+    def concatenate(blocks: Sequence[Rows]) -> Rows:
         return Rows(
             Matrix.concatenate([block.matrix for block in blocks]),
             np.concatenate([block.labels for block in blocks]),
@@ -124,7 +122,7 @@ class Dataset:
         rows = self.raw.map(as_rows, self.encoding, self.token)
         return rows.map_streams(_in_pieces, sizing.rows_for_outputs(self.encoding.class_count or 1))
 
-    def reduce(self, kernel: Callable[..., Summary], *args: Any) -> Summary:
+    def reduce[Summary](self, kernel: Callable[..., Summary], *args: Any) -> Summary:
         """One pass: the sum of `kernel(rows, *args)` over the blocks."""
         self.ledger.passes += 1
         return self.blocks.reduce(kernel, *args, label=kernel.__name__.strip("_").replace("_", " "))
@@ -173,7 +171,7 @@ class Dataset:
     # Views
 
     @contextmanager
-    def cached(self) -> Iterator["Dataset"]:
+    def cached(self) -> Iterator[Dataset]:
         """The same rows, kept until the `with` ends, for a streaming algorithm that needs many passes."""
         if self.is_cached:
             yield self
@@ -182,12 +180,12 @@ class Dataset:
         with self.raw.cache("read") as raw:
             yield replace(self, raw=raw.numbered().map(RawBlock.placed), is_cached=True)
 
-    def reweighted(self, weigh: Callable[..., Floats], *args: Any) -> "Dataset":
+    def reweighted(self, weigh: Callable[..., Floats], *args: Any) -> Dataset:
         """The rows with `weigh(rows, *args)` as their weights, and the same encoding. It takes a pass."""
         return self.profiled(self.raw.map(_reweighted, self.encoding, weigh, args))
 
     @contextmanager
-    def relabelled(self, label: Callable[..., Integers], *args: Any) -> Iterator["Dataset"]:
+    def relabelled(self, label: Callable[..., Integers], *args: Any) -> Iterator[Dataset]:
         """The rows with `label(rows, *args)` as labels, kept until the `with` ends. It takes two passes.
 
         A row whose label is below 0 weighs nothing.
@@ -199,7 +197,7 @@ class Dataset:
     @contextmanager
     def with_features(
         self, names: Sequence[str], compute: Callable[..., Floats], *args: Any
-    ) -> Iterator["Dataset"]:
+    ) -> Iterator[Dataset]:
         """The rows with other features, `compute(rows, *args)` as (names, rows), kept until the `with` ends.
 
         It takes two passes. To apply a model that is fitted on it, give it `Matrix.of(those features)`.
@@ -218,7 +216,7 @@ class Dataset:
 
     def seen_through(
         self, columns: Columns, encoding: Encoding, compute: Callable[..., Floats], *args: Any
-    ) -> "Dataset":
+    ) -> Dataset:
         """As `with_features`, but lazily, and for a model that is already fitted on such features."""
         most = sizing.rows_for_outputs(len(columns.features))
         raw = self.raw.map_streams(_with_features, most, self.encoding, compute, args)
@@ -226,7 +224,7 @@ class Dataset:
             self, raw=raw, columns=columns, encoding=encoding, surveys={}, token=unique_name("view")
         )
 
-    def profiled(self, raw: Partitions[RawBlock]) -> "Dataset":
+    def profiled(self, raw: Partitions[RawBlock]) -> Dataset:
         """These blocks as training rows, under the same encoding. It takes a pass."""
         self.ledger.passes += 1
         found = raw.reduce(profile, self.columns, label="profile")
@@ -234,14 +232,14 @@ class Dataset:
             self, raw=raw, profile=found, rows=found.rows, weight=found.weight, surveys={}, is_training=True
         )
 
-    def relearned(self) -> "Dataset":
+    def relearned(self) -> Dataset:
         """With an encoding learned from these rows alone."""
         encoding = Encoding.learn(
             self.profile, self.columns, self.encoding.missing, self.options, self.encoding.classes
         )
         return replace(self, encoding=encoding, token=unique_name("view"))
 
-    def for_testing(self, raw: Partitions[RawBlock], rows: int, weight: float) -> "Dataset":
+    def for_testing(self, raw: Partitions[RawBlock], rows: int, weight: float) -> Dataset:
         """Other blocks, prepared as these training rows are."""
         return replace(self, raw=raw, rows=rows, weight=weight, is_training=False, surveys={})
 

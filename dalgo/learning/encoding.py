@@ -52,7 +52,7 @@ class Encoding:
         missing: Gaps,
         options: FitOptions,
         classes: pa.Array | None = None,
-    ) -> "Encoding":
+    ) -> Encoding:
         """Any `classes` that are given count even where no row has them."""
         moments, levels = profile.moments, [each.sorted() for each in profile.categories]
         observed = [*moments.weight, *(len(each.values) for each in levels)]

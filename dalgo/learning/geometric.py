@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+lazy from sklearn.utils import TransformerTags
 
 from dalgo.learning.columns import RawBlock
 from dalgo.learning.dataset import Dataset
@@ -60,8 +61,6 @@ class Transforming(Estimator):
         return np.array(output.schema.names, object)
 
     def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import TransformerTags
-
         tags = super().__sklearn_tags__()
         tags.transformer_tags = TransformerTags()
         return tags

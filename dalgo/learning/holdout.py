@@ -124,7 +124,7 @@ def _first_held_time(table: Table, holdout: Holdout) -> pa.Scalar:
         try:
             span = table.with_node(as_input(totals).table.node).bind(span=holdout.last)
             start = span.derive(start="latest - CAST($span AS INTERVAL)").to_arrow()["start"][0].as_py()
-        except (UsageError, DataError):
+        except UsageError, DataError:
             raise UsageError(
                 f"expected a span such as `30 days` for `last`, found {holdout.last!r}",
                 about=("holdout", "last"),

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+lazy from scipy.sparse import csr_array
 
 from dalgo.engine import collections
 from dalgo.errors import UsageError
@@ -55,8 +56,6 @@ def as_input(X: Any, y: Any = None, weight: Any = None, columns: Columns | None 
 
 
 def _as_sparse(X: Any, columns: Columns | None) -> pa.Table:
-    from scipy.sparse import csr_array
-
     if collections.is_dask_collection(X):
         raise UsageError("the model was fitted on a sparse matrix, so give it a sparse matrix or an array")
     X = X if is_sparse(X) else csr_array(np.asarray(X, float))

@@ -15,6 +15,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 import pyarrow as pa
 from pydantic import Field
+lazy from sklearn.utils import Tags, TargetTags
 
 from dalgo.errors import DalgoWarning, NotFittedError, UsageError, unknown_name
 from dalgo.learning import saving
@@ -257,8 +258,6 @@ class Model(Parameterised, _Learned):
         return self.is_fitted
 
     def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import Tags, TargetTags
-
         return Tags(estimator_type=None, target_tags=TargetTags(required=False))
 
 

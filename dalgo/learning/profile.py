@@ -34,17 +34,17 @@ class Levels:
             )
 
     @staticmethod
-    def of(column: str, limit: int, coded: Coded, weights: Floats) -> "Levels":
+    def of(column: str, limit: int, coded: Coded, weights: Floats) -> Levels:
         totals = np.bincount(coded.codes, weights, len(coded.dictionary) + 1)[:-1].astype(float)
         seen = np.flatnonzero(totals)
         return Levels(column, limit, coded.dictionary.take(seen), totals[seen])
 
-    def __add__(self, other: "Levels") -> "Levels":
+    def __add__(self, other: Levels) -> Levels:
         both = pa.concat_arrays([self.values, other.values]).dictionary_encode()
         totals = np.bincount(both.indices, np.append(self.weights, other.weights), len(both.dictionary))
         return Levels(self.column, self.limit, both.dictionary, totals.astype(float))
 
-    def sorted(self) -> "Levels":
+    def sorted(self) -> Levels:
         merged = self + Levels(
             self.column, self.limit, self.values[:0], self.weights[:0]
         )  # a dictionary may repeat

@@ -26,7 +26,7 @@ class Bins(NamedTuple):
     number: int
 
     @staticmethod
-    def around(sample: Floats, curves: int) -> "Bins":
+    def around(sample: Floats, curves: int) -> Bins:
         low, centre, high = np.quantile(sample, [0.25, 0.5, 0.75]) if len(sample) else (0.0, 0.0, 0.0)
         spread = high - low or (np.abs(sample - centre).mean() if len(sample) else 0.0) or 1.0
         return Bins(float(centre), 2 * float(spread), max(_BINS_IN_ALL // curves, _FEWEST_BINS))
@@ -72,20 +72,20 @@ class Ranking:
     scores: Floats | Bins
 
     @staticmethod
-    def of(scores: Floats, positive: Array, weights: Floats, bins: Bins | None) -> "Ranking":
+    def of(scores: Floats, positive: Array, weights: Floats, bins: Bins | None) -> Ranking:
         if bins is not None:
             return Ranking(squashed_histogram(scores, positive, weights, *bins), bins)
         counted = weights > 0
         return Ranking(np.stack([weights * ~positive, weights * positive])[:, counted], scores[counted])
 
-    def __add__(self, other: "Ranking") -> "Ranking":
+    def __add__(self, other: Ranking) -> Ranking:
         return (
             Ranking(self.weights + other.weights, self.scores)
             if isinstance(self.scores, Bins)
             else self.pooled(other)
         )
 
-    def pooled(self, other: "Ranking") -> "Ranking":
+    def pooled(self, other: Ranking) -> Ranking:
         """With a ranking that may have other bins."""
         return Ranking(np.hstack([self.weights, other.weights]), np.append(self._places(), other._places()))
 

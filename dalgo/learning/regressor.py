@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+lazy from sklearn.utils import RegressorTags
 
 from dalgo.learning.dataset import Dataset, Rows
 from dalgo.learning.estimator import Estimator, Output, Traits
@@ -69,6 +70,4 @@ class Regressor(Estimator):
         return _Errors(Moments.of(np.stack([rows.targets, errors]), rows.weights), absolute)
 
     def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import RegressorTags
-
         return replace(super().__sklearn_tags__(), estimator_type="regressor", regressor_tags=RegressorTags())

@@ -32,7 +32,7 @@ class Quality(NamedTuple):
     pooled: Any = None
 
     @staticmethod
-    def over_folds(folds: Sequence["Quality"]) -> "Quality":
+    def over_folds(folds: Sequence[Quality]) -> Quality:
         means = {name: sum(fold.metrics[name] for fold in folds) / len(folds) for name in folds[0].metrics}
         return Quality(
             means, reduce(add, (fold.pooled for fold in folds)).tables() if folds[0].pooled else {}
@@ -58,7 +58,7 @@ class Report:
     measured_on: str = ""
 
     @staticmethod
-    def of(algorithm: str, outcome: Outcome, rows: int, passes: int, dropped_rows: int = 0) -> "Report":
+    def of(algorithm: str, outcome: Outcome, rows: int, passes: int, dropped_rows: int = 0) -> Report:
         metrics = {name: float(value) for name, value in outcome.metrics.items()}
         return Report(
             algorithm,
@@ -78,7 +78,7 @@ class Report:
         converged = {"converged": float(self.metrics.get("converged") != 0)}
         return Outcome(converged | metrics, cast(Any, self.guarantee), self.statement, tuple(self.notes))
 
-    def refitted(self, outcome: Outcome, rows: int) -> "Report":
+    def refitted(self, outcome: Outcome, rows: int) -> Report:
         """Of the fit on all the rows, with the quality that the holdout showed before."""
         metrics = {name: float(outcome.metrics.get(name, value)) for name, value in self.metrics.items()}
         notes = [

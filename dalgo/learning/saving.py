@@ -6,7 +6,7 @@ import math
 import zipfile
 from collections.abc import Callable
 from dataclasses import asdict, fields
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +20,6 @@ from dalgo.tables import storage
 FORMAT = "dalgo model"
 VERSION = 2
 
-Restored = TypeVar("Restored")
 
 _INDEX = "model.json"
 
@@ -44,7 +43,7 @@ def write(model: Saved, location: str) -> None:
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
 
 
-def read(path: str, restore: Callable[[Saved], Restored]) -> Restored:
+def read[Restored](path: str, restore: Callable[[Saved], Restored]) -> Restored:
     """`restore` makes a model of what was saved; nested models come first."""
     if not storage.exists(path):
         raise DataError(f"the saved model {path} is missing")
@@ -59,7 +58,7 @@ def read(path: str, restore: Callable[[Saved], Restored]) -> Restored:
                     "upgrade it"
                 )
             return _Reader(archive, restore).model(index, None)
-    except (DalgoError, MemoryError):
+    except DalgoError, MemoryError:
         raise
     except Exception as error:  # zipfile, NumPy and Arrow each have many ways to refuse damaged bytes
         raise DataError(f"{path} is not a dalgo model, or is damaged: {error}") from None
@@ -119,7 +118,7 @@ def _as_member(value: Any) -> tuple[str, str, bytes]:
     return kind, "arrow", buffer.getvalue()
 
 
-class _Reader(Generic[Restored]):
+class _Reader[Restored]:
     def __init__(self, archive: zipfile.ZipFile, restore: Callable[[Saved], Restored]) -> None:
         self._archive, self._restore = archive, restore
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import product
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,9 +20,7 @@ from dalgo.learning.options import FitOptions
 from dalgo.learning.parameters import plain
 from dalgo.learning.report import Quality
 from dalgo.numerics.randomness import Generator
-
-if TYPE_CHECKING:
-    from dalgo.learning.estimator import Estimator
+lazy from dalgo.learning.estimator import Estimator
 
 MOST_CANDIDATES = 1000
 
@@ -32,7 +30,7 @@ FOLDS_SCHEMA = pa.schema({"fold": pa.int32(), "name": pa.string(), "value": pa.f
 @dataclass(frozen=True)
 class Selection:
     name: str
-    winner: "Estimator"  # not fitted
+    winner: Estimator  # not fitted
     #: The winner's: its metrics' means over the folds, and its tables over all the rows.
     quality: Quality
     tables: dict[str, pa.Table]
@@ -67,7 +65,7 @@ def leaderboard_schema(directions: Mapping[str, int]) -> pa.Schema:
     return pa.schema(keys | dict.fromkeys(directions, pa.float64()))
 
 
-def schemas(model: "Estimator", options: FitOptions) -> dict[str, pa.Schema]:
+def schemas(model: Estimator, options: FitOptions) -> dict[str, pa.Schema]:
     """Of the tables that `cv` and `tune` will give. A mistake in the grid is found here."""
     if options.tune:
         directions = shared_directions(_grid(model, options), _metric(options))
@@ -75,7 +73,7 @@ def schemas(model: "Estimator", options: FitOptions) -> dict[str, pa.Schema]:
     return {"folds": FOLDS_SCHEMA} if options.cv else {}
 
 
-def tuned(model: "Estimator", data: Dataset, options: FitOptions) -> Selection | None:
+def tuned(model: Estimator, data: Dataset, options: FitOptions) -> Selection | None:
     if not (options.tune or options.cv):
         return None
     candidates = _grid(model, options) if options.tune else {model.algorithm(): model}
@@ -85,7 +83,7 @@ def tuned(model: "Estimator", data: Dataset, options: FitOptions) -> Selection |
     return chosen
 
 
-def settings_of(winner: "Estimator", options: FitOptions) -> dict[str, Any]:
+def settings_of(winner: Estimator, options: FitOptions) -> dict[str, Any]:
     return {
         name: winner.get_params()[name]
         for name in _axes(options)
@@ -93,7 +91,7 @@ def settings_of(winner: "Estimator", options: FitOptions) -> dict[str, Any]:
     }
 
 
-def shared_directions(candidates: Mapping[str, "Estimator"], metric: str | None) -> dict[str, int]:
+def shared_directions(candidates: Mapping[str, Estimator], metric: str | None) -> dict[str, int]:
     """The metrics of quality that every candidate gives, among which `metric` must be."""
     first, *others = (each.directions() for each in candidates.values())
     shared = {name: sign for name, sign in first.items() if all(name in each for each in others)}
@@ -105,7 +103,7 @@ def shared_directions(candidates: Mapping[str, "Estimator"], metric: str | None)
 
 
 def compare(
-    candidates: Mapping[str, "Estimator"], data: Dataset, metric: str | None, generator: Generator
+    candidates: Mapping[str, Estimator], data: Dataset, metric: str | None, generator: Generator
 ) -> Selection:
     """Of equally good candidates, the first wins."""
     directions = shared_directions(candidates, metric)
@@ -179,7 +177,7 @@ def _axes(options: FitOptions) -> dict[str, list[Any]]:
     return {name: plain(values) for name, values in axes.items()}
 
 
-def _grid(model: "Estimator", options: FitOptions) -> dict[str, "Estimator"]:
+def _grid(model: Estimator, options: FitOptions) -> dict[str, Estimator]:
     axes = _axes(options)
     if (size := prod(map(len, axes.values()))) > MOST_CANDIDATES:
         raise UsageError(

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+lazy from scipy.sparse import csr_array
 
 from dalgo.errors import DataError, UsageError
 from dalgo.numerics.arrays import Floats
@@ -21,8 +22,6 @@ def is_sparse(data: object) -> bool:
 
 
 def as_lists(data: Any) -> pa.Table:
-    from scipy.sparse import csr_array
-
     if data.ndim != 2 or not data.shape[1]:
         raise UsageError(f"expected rows by columns, found a sparse array of shape {data.shape}")
     if data.shape[1] > MOST_COLUMNS:
@@ -54,8 +53,6 @@ def sparse_features(schema: pa.Schema) -> tuple[tuple[str, str], int] | None:
 
 
 def as_matrix(block: Block, names: tuple[str, ...], width: int, largest: float) -> Any:
-    from scipy.sparse import csr_array
-
     indices, values = (block.column(name) for name in names)
     starts, entries = np.asarray(indices.offsets), np.asarray(values.flatten())
     if len(entries) and not np.abs(entries).max() <= largest:
@@ -74,7 +71,7 @@ class SparseSums:
     squares: Floats
 
     @staticmethod
-    def of(matrix: Any, weights: Floats) -> "SparseSums":
+    def of(matrix: Any, weights: Floats) -> SparseSums:
         spread = np.repeat(weights, np.diff(matrix.indptr))
         weighted = spread * matrix.data
         present, sums, squares = (
@@ -83,7 +80,7 @@ class SparseSums:
         )
         return SparseSums(int(np.count_nonzero(spread)), present, sums, squares)
 
-    def __add__(self, other: "SparseSums") -> "SparseSums":
+    def __add__(self, other: SparseSums) -> SparseSums:
         return SparseSums(
             self.entries + other.entries,
             self.present + other.present,

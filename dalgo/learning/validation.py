@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from dalgo.errors import UsageError, unknown_name
 
 JsonSchema = dict[str, Any]
-Validated = TypeVar("Validated", bound=BaseModel)
 
 _NOUNS = {
     "integer": "a whole number",
@@ -29,7 +28,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False, defer_build=True)
 
 
-def validate(model: type[Validated], data: Any, key_noun: str = "key") -> Validated:
+def validate[Validated: BaseModel](model: type[Validated], data: Any, key_noun: str = "key") -> Validated:
     try:
         return model.model_validate(data)
     except ValidationError as failure:

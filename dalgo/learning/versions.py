@@ -33,7 +33,7 @@ class Versions:
     versions: tuple[Version, ...] = ()
 
     @staticmethod
-    def at(folder: str) -> "Versions":
+    def at(folder: str) -> Versions:
         """With none, if there is no index."""
         if not storage.exists(index := f"{folder}/{INDEX}"):
             return Versions(folder)
@@ -66,7 +66,7 @@ class Versions:
         """Past every file too, so that none is replaced even if the index was lost."""
         return max([*(each.number for each in self.versions), *self._on_disk()], default=0) + 1
 
-    def with_new(self, version: Version, keep: int) -> "Versions":
+    def with_new(self, version: Version, keep: int) -> Versions:
         """In production. The one that it replaces is kept, however old."""
         others = sorted(self.versions, key=lambda each: (each.number == self.production, each.number))[
             1 - keep :
@@ -83,7 +83,7 @@ class Versions:
         with storage.writing(publication.stage(f"{self.folder}/{INDEX}")) as file:
             file.write(json.dumps(index, indent=1).encode())
 
-    def remove_dropped(self, before: "Versions") -> None:
+    def remove_dropped(self, before: Versions) -> None:
         for version in before.versions:
             if version not in self.versions:
                 storage.remove_file(self.file(version.number))

@@ -26,7 +26,7 @@ class Ragged(NamedTuple):
     values: Integers
 
     @staticmethod
-    def of(lengths: Integers, values: Integers) -> "Ragged":
+    def of(lengths: Integers, values: Integers) -> Ragged:
         return Ragged(starts_of(lengths), values)
 
     def frozen(self) -> tuple[Array, Array]:
@@ -58,7 +58,7 @@ class Indexed:
     occurrences: Ragged
 
     @staticmethod
-    def of(baskets: Ragged, counts: Integers, ranks: Integers, frequent: int, sparse: int) -> "Indexed":
+    def of(baskets: Ragged, counts: Integers, ranks: Integers, frequent: int, sparse: int) -> Indexed:
         """`counts` and `ranks` are those of the baskets' codes; an infrequent one has the rank -1."""
         rows, sizes = len(baskets.starts) - 1, np.zeros(frequent, np.int64)
         np.add.at(sizes, ranks[ranks >= 0], counts[ranks >= 0])
@@ -87,7 +87,7 @@ class Indexed:
     def projected_bytes(self, partners: Ragged) -> int:
         return 8 * int(self._extents(partners)[1][-1])
 
-    def projected(self, partners: Ragged, part: int, parts: int) -> "Projected":
+    def projected(self, partners: Ragged, part: int, parts: int) -> Projected:
         """One of several parts, whose counts add up. `partners` lists each root's frequent pairs."""
         starts, places = self.occurrences
         if parts > 1:

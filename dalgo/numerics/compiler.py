@@ -9,19 +9,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 from llvmlite import binding
 
 from dalgo.errors import DalgoError, listing
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 _SIBLING_IMPORT = re.compile(rb"^from dalgo\.numerics\.(\w+) import", re.MULTILINE)
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a single-threaded function that releases the GIL.
 
     A kernel cannot allocate: its caller passes every array, which frees slices from reference
@@ -30,17 +28,17 @@ def kernel(function: Function) -> Function:
     return _compile(function, {"contract"})
 
 
-def summing_kernel(function: Function) -> Function:
+def summing_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """A `kernel` whose sums may be reordered into vector lanes. NaN and infinity keep their meaning."""
     return _compile(function, {"contract", "reassoc"})
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """Arithmetic for a kernel's inner loop. Its own operations keep their order wherever it is used."""
     return numba.njit(forceinline=True, fastmath={"contract"}, error_model="numpy", _nrt=False)(function)
 
 
-def _compile(function: Function, liberties: set[str]) -> Function:
+def _compile[Function: Callable[..., Any]](function: Function, liberties: set[str]) -> Function:
     dispatcher = numba.njit(nogil=True, fastmath=liberties, error_model="numpy", _nrt=False)(function)
     folder = _cache_folder(Path(function.__code__.co_filename))
     if folder is not None:

@@ -33,7 +33,7 @@ class Requests(NamedTuple):
     widths: Integers
 
     @staticmethod
-    def of(variables: Sequence[Sequence[int]], others: Array, sizes: Integers) -> "Requests":
+    def of(variables: Sequence[Sequence[int]], others: Array, sizes: Integers) -> Requests:
         flat = np.array([each for group in variables for each in group], np.int32)
         lines = np.array([math.prod(group) for group in _sizes_in(variables, sizes.tolist())])
         widths = 1 + others @ sizes
@@ -61,7 +61,7 @@ class Observations:
     bits: Array
 
     @staticmethod
-    def of(codes: Integers, sizes: Integers) -> "Observations":
+    def of(codes: Integers, sizes: Integers) -> Observations:
         words = -(-words_for(codes.shape[1]) // _WORDS_A_VECTOR) * _WORDS_A_VECTOR
         has_bits = sizes.sum() <= _STATES_WITH_BITSETS * len(sizes)
         bits = np.zeros((sizes.sum() + 1 if has_bits else 0, words), np.uint64)

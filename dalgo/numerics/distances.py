@@ -62,7 +62,7 @@ class Earlier(NamedTuple):
     seconds: Floats
 
     @staticmethod
-    def of(found: Assignment, centres: Floats) -> "Earlier":
+    def of(found: Assignment, centres: Floats) -> Earlier:
         with np.errstate(over="ignore"):
             return Earlier(centres, found.labels, found.distances.astype(np.float32), found.seconds)
 

@@ -29,7 +29,7 @@ class Factor:
 
     @staticmethod
     @single_threaded_blas()
-    def of(columns: Floats, last: Floats, weights: Floats) -> "Factor":
+    def of(columns: Floats, last: Floats, weights: Floats) -> Factor:
         """From (columns, rows), and one more column."""
         size, counted = len(columns) + 2, np.flatnonzero(weights)
         if not len(counted):
@@ -45,7 +45,7 @@ class Factor:
         rows = np.vstack([weights, columns, last])[:, counted] if size * len(counted) <= _SMALL else None
         return Factor(shift, triangular(np.vstack(parts)), rows)
 
-    def __add__(self, other: "Factor | None") -> "Factor | None":
+    def __add__(self, other: Factor | None) -> Factor | None:
         if other is None or not self.triangle.any():
             return other
         rows = None

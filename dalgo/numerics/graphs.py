@@ -14,8 +14,9 @@ class Families:
 
     def __init__(self, nodes: int, most_parents: int) -> None:
         self._count = 0
-        self._gains, self._greatest = np.empty((0, nodes)), np.empty(0)
-        self._parents = np.empty((0, most_parents + 1), np.int32)
+        self._gains: Array = np.empty((0, nodes))
+        self._greatest: Array = np.empty(0)
+        self._parents: Array = np.empty((0, most_parents + 1), np.int32)
         self._scratch = np.empty((nodes, words_for(nodes)), np.uint64), np.empty(nodes, bool)
 
     def extend(self, is_parent: Array, gains: Floats) -> range:

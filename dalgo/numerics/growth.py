@@ -104,11 +104,11 @@ class Sorting(NamedTuple):
     spans: Integers
 
     @staticmethod
-    def start(sample: Sample) -> "Sorting":
+    def start(sample: Sample) -> Sorting:
         order = np.empty(len(sample.weights), np.uint32)
         return Sorting(order, np.array([[0, weighing_rows(sample.weights, order)]]))
 
-    def followed(self, sample: Sample, nodes: Array, masks: Array) -> "Sorting":
+    def followed(self, sample: Sample, nodes: Array, masks: Array) -> Sorting:
         """With the splits that have been made since. It takes over this one's `order`."""
         spans = np.full((max(len(nodes), 1), 2), -1)
         spans[: len(self.spans)] = self.spans

@@ -52,7 +52,7 @@ class Vectors(NamedTuple):
     shifts: Array
 
     @staticmethod
-    def blank(chunk: int) -> "Vectors":
+    def blank(chunk: int) -> Vectors:
         sums = aligned_zeros((chunk, 4), np.int64)
         sums[:, 0] = 1
         return Vectors(np.empty(chunk, np.uint32), sums, np.empty(chunk, np.uint32))

@@ -23,11 +23,11 @@ class Level(NamedTuple):
     counts: Integers
 
     @staticmethod
-    def of_empty_set(baskets: int) -> "Level":
+    def of_empty_set(baskets: int) -> Level:
         nothing = np.empty((1, 0), np.int32)
         return Level(nothing, nothing, Ragged(np.zeros(1, np.int64), nothing[0]), np.array([baskets]))
 
-    def extended(self, parents: Integers, endings: Integers, counts: Integers) -> "Level":
+    def extended(self, parents: Integers, endings: Integers, counts: Integers) -> Level:
         """The next level, from the sorted positions of its itemsets' prefixes and their last items."""
         children = Ragged.of(np.bincount(parents, minlength=len(self.counts)), endings.astype(np.int32))
         items, subsets = (np.empty((len(parents), self.items.shape[1] + 1), np.int32) for _ in range(2))
@@ -42,7 +42,7 @@ class Level(NamedTuple):
         size = _candidates(self.subsets, *self.children.frozen(), most, *found)
         return Ragged(found.starts, found.values[:size]) if size <= most else None
 
-    def largest_superset_counts(self, above: "Level") -> Integers:
+    def largest_superset_counts(self, above: Level) -> Integers:
         """0 for an itemset with no frequent superset."""
         largest = np.zeros(len(self.counts), np.int64)
         _largest_supersets(above.subsets, above.counts, largest)
@@ -72,7 +72,7 @@ class Lattice(NamedTuple):
     subsets: Ragged
 
     @staticmethod
-    def of(levels: Sequence[Level]) -> "Lattice":
+    def of(levels: Sequence[Level]) -> Lattice:
         sizes = [len(level.counts) for level in levels]
         firsts, above = starts_of(np.array(sizes)), levels[1:]
         children = [

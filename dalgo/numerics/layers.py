@@ -28,7 +28,7 @@ class Layout(NamedTuple):
     size: int
 
     @staticmethod
-    def of(numeric: int, scattered: int, units: list[int]) -> "Layout":
+    def of(numeric: int, scattered: int, units: list[int]) -> Layout:
         layers: list[tuple[int, ...]] = []
         start = 0
         for inputs, outputs in pairwise([numeric, *units]):

@@ -20,7 +20,7 @@ class Merges(NamedTuple):
     heights: Floats
 
     @staticmethod
-    def blank(points: int) -> "Merges":
+    def blank(points: int) -> Merges:
         return Merges(np.zeros((points - 1, 2), np.int64), np.zeros(points - 1))
 
     def linkage(self) -> Floats:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+lazy from scipy.sparse import csr_array, vstack
 
 from dalgo.numerics.arrays import Array, Floats, Integers, read_only
 
@@ -24,7 +25,7 @@ class Matrix:
     sparse: Any = None
 
     @staticmethod
-    def of(values: Floats) -> "Matrix":
+    def of(values: Floats) -> Matrix:
         """From (features, rows) numbers."""
         return Matrix(values, np.empty((0, values.shape[1]), np.int32), len(values))
 
@@ -38,11 +39,11 @@ class Matrix:
     def __len__(self) -> int:
         return self.values.shape[1]
 
-    def take(self, rows: Integers) -> "Matrix":
+    def take(self, rows: Integers) -> Matrix:
         sparse = None if self.sparse is None else self.sparse[rows]
         return Matrix(self.values.take(rows, axis=1), self.codes.take(rows, axis=1), self.width, sparse)
 
-    def strips(self, rows: int) -> Iterator["Matrix"]:
+    def strips(self, rows: int) -> Iterator[Matrix]:
         """Copies of at most that many rows each; at least one."""
         for start in range(0, max(len(self), 1), rows):
             part = slice(start, start + rows)
@@ -55,8 +56,6 @@ class Matrix:
 
     def scattered(self) -> Any:
         """All but the numeric columns, as a CSR matrix of (rows, width)."""
-        from scipy.sparse import csr_array
-
         if self.sparse is not None:
             return self.sparse
         known = self.codes.T >= 0
@@ -73,13 +72,11 @@ class Matrix:
         return points
 
     @staticmethod
-    def concatenate(matrices: Sequence["Matrix"]) -> "Matrix":
+    def concatenate(matrices: Sequence[Matrix]) -> Matrix:
         if len(matrices) == 1:
             return matrices[0]
         sparse = None
         if matrices[0].sparse is not None:
-            from scipy.sparse import vstack
-
             sparse = vstack([each.sparse for each in matrices], format="csr")
         return Matrix(
             np.concatenate([each.values for each in matrices], axis=1),

@@ -19,7 +19,7 @@ class Histograms:
     bins: Floats
 
     @staticmethod
-    def of(matrix: Matrix, labels: Integers, weights: Floats, centres: Floats, steps: Floats) -> "Histograms":
+    def of(matrix: Matrix, labels: Integers, weights: Floats, centres: Floats, steps: Floats) -> Histograms:
         """`steps` are the widths of the bins, for each cluster and column."""
         bins = np.full((matrix.width, len(centres), 2 * SIDE + 1, 3), np.inf)
         bins[..., 0] = 0.0
@@ -28,7 +28,7 @@ class Histograms:
             _count(tiles, read_only(labels[part]), read_only(weights[part]), rulers, bins)
         return Histograms(bins)
 
-    def __add__(self, other: "Histograms") -> "Histograms":
+    def __add__(self, other: Histograms) -> Histograms:
         bins = np.minimum(self.bins, other.bins)
         bins[..., 0] = self.bins[..., 0] + other.bins[..., 0]
         return Histograms(bins)

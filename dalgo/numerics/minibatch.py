@@ -44,7 +44,7 @@ class Progress(NamedTuple):
     steps: int
 
     @staticmethod
-    def at(weights: Floats) -> "Progress":
+    def at(weights: Floats) -> Progress:
         return Progress(weights, np.zeros_like(weights), np.zeros_like(weights), weights, 0)
 
 
@@ -65,7 +65,7 @@ class Examples:
         entries = 0 if self.scattered is None else 8 * self.scattered.nnz
         return self.dense.nbytes + 8 * len(self) + entries
 
-    def __getitem__(self, rows: slice) -> "Examples":
+    def __getitem__(self, rows: slice) -> Examples:
         return Examples(
             self.dense[rows],
             self.truth[rows],

@@ -17,12 +17,12 @@ class Moments:
     std: Floats
 
     @staticmethod
-    def of(columns: Floats, weights: Floats) -> "Moments":
+    def of(columns: Floats, weights: Floats) -> Moments:
         out = np.zeros((3, len(columns)))
         _moments(read_only(columns), read_only(weights), out)
         return Moments(*out)
 
-    def __add__(self, other: "Moments") -> "Moments":
+    def __add__(self, other: Moments) -> Moments:
         weight = self.weight + other.weight
         divisor = np.where(weight > 0, weight, 1.0)
         mine, theirs = self.weight / divisor, other.weight / divisor

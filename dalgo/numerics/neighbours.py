@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+lazy from scipy.spatial import cKDTree
 
 from dalgo.numerics.arrays import Array, Floats, Integers, read_only
 from dalgo.numerics.compiler import summing_kernel
@@ -18,8 +19,6 @@ class Neighbours:
         self.points, width = read_only(points), points.shape[1]
         self._tree: Any = None
         if width <= _WIDEST_TREE:
-            from scipy.spatial import cKDTree
-
             self._tree = cKDTree(points, balanced_tree=False)
         else:
             self._tiles = as_tiles(Matrix.of(points.T), np.zeros(width), np.ones(width))

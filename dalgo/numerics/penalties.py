@@ -17,7 +17,7 @@ class Penalty(NamedTuple):
     def value(self, point: Floats) -> float:
         return float(np.sum((self.l1 + self.l2 * np.abs(point) / 2) * np.abs(point)))
 
-    def times(self, factor: float) -> "Penalty":
+    def times(self, factor: float) -> Penalty:
         return Penalty(self.l1 * factor, self.l2 * factor)
 
     def conjugate(self, slopes: Floats) -> float:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+lazy from scipy.linalg import eigh, qr, svd
 
 from dalgo.numerics.arrays import Floats
 from dalgo.numerics.blas import single_threaded_blas
@@ -27,17 +28,17 @@ class Scatter:
     products: Floats  # about the mean
 
     @staticmethod
-    def of(matrix: Matrix, weights: Floats, scale: Floats) -> "Scatter":
+    def of(matrix: Matrix, weights: Floats, scale: Floats) -> Scatter:
         pivot, numeric = np.zeros(matrix.width), len(matrix.values)
         if not weights.any():
             return Scatter(0.0, pivot, scale, pivot, np.empty(0))
         pivot[:numeric] = matrix.values[:, np.argmax(weights)]
         bordered = gram(matrix, Frame(pivot[:numeric], scale), weights)
         sums, products = bordered[-1, :-1], bordered[:-1, :-1]
-        weight = weights.sum()
+        weight = float(weights.sum())
         return Scatter(weight, pivot, scale, sums / weight, products - np.outer(sums, sums / weight))
 
-    def __add__(self, other: "Scatter") -> "Scatter":
+    def __add__(self, other: Scatter) -> Scatter:
         if not (self.weight and other.weight):
             return self if self.weight else other
         weight, gap = (
@@ -65,8 +66,6 @@ def with_fixed_signs(lines: Floats) -> Floats:
 
 
 def leading_axes(covariance: Floats, count: int) -> Axes:
-    from scipy.linalg import eigh, svd
-
     width, variances = len(covariance), covariance.diagonal()
     with single_threaded_blas():
         if variances.max() <= _GRADED * variances.min(where=variances > 0, initial=np.inf):
@@ -88,8 +87,6 @@ def krylov_axes(
     times_covariance: Callable[[Floats], Floats], start: Floats, count: int, rounds: int, tol: float
 ) -> Axes:
     """The best axes within the span of S, SC, SCC...; each of at most `rounds` products adds a block."""
-    from scipy.linalg import eigh, qr
-
     width = start.shape[1]
     basis, images, block = np.empty((0, width)), np.empty((0, width)), start
     for _ in range(rounds):

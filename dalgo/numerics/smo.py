@@ -62,7 +62,7 @@ class DualProblem:
             iterations += (taken := _optimise(self._points, self._cache, state, lanes, tol, steps))
             if taken < steps:
                 break
-        top, bottom = (slopes - no_rise).max(), (slopes + no_fall).min()
+        top, bottom = float((slopes - no_rise).max()), float((slopes + no_fall).min())
         is_free = (no_rise == 0) & (no_fall == 0)
         intercept = float(
             slopes[is_free].mean() if is_free.any() else (min(bottom, 1.0) + max(top, -1.0)) / 2

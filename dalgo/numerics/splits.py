@@ -88,7 +88,7 @@ class Search(NamedTuple):
     left: Integers
 
     @staticmethod
-    def blank(layout: Layout) -> "Search":
+    def blank(layout: Layout) -> Search:
         return Search(
             Vectors.blank(_CHUNK),
             np.arange(len(layout.starts) - 1),

@@ -21,7 +21,7 @@ class Challenge(NamedTuple):
     rows: Integers  # -1 for none
 
     @staticmethod
-    def to(gaps: Floats) -> "Challenge":
+    def to(gaps: Floats) -> Challenge:
         return Challenge(np.nextafter(gaps, 0), np.full(len(gaps), -1))
 
 

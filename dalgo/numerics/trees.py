@@ -65,7 +65,7 @@ class Trees(NamedTuple):
         return self.links[:, CHILD] > 0
 
     @staticmethod
-    def joined(parts: Sequence["Trees"]) -> "Trees":
+    def joined(parts: Sequence[Trees]) -> Trees:
         whole = Trees(*map(np.concatenate, zip(*parts, strict=True)))
         nodes = masks = trees = 0
         for part in parts:
@@ -76,7 +76,7 @@ class Trees(NamedTuple):
             nodes, masks, trees = nodes + part.size, masks + len(part.masks), trees + len(part.roots)
         return whole
 
-    def tree(self, index: int = 0) -> "Trees":
+    def tree(self, index: int = 0) -> Trees:
         """What one root reaches, a level at a time: the one order, however the tree was grown."""
         order, links = np.empty(self.size, np.int64), np.empty_like(self.links)
         count = _by_level(read_only(self.links), int(self.roots[index]), order, links)
@@ -90,14 +90,14 @@ class Trees(NamedTuple):
         tree.gain[links[:, CHILD] == 0] = 0.0
         return tree
 
-    def grafted(self, leaves: Sequence[int], branches: Sequence["Trees"]) -> "Trees":
+    def grafted(self, leaves: Sequence[int], branches: Sequence[Trees]) -> Trees:
         """One tree, with a branch in place of each of these leaves."""
         whole = Trees.joined([self, *branches])
         for array in whole[2:]:
             array[leaves] = array[whole.roots[1:]]
         return whole.tree()
 
-    def pruned(self, cost: float) -> "Trees":
+    def pruned(self, cost: float) -> Trees:
         """The part of one tree with the most gain, less this cost for each split."""
         links = self.links.copy()
         _prune(links, read_only(self.gain), cost, np.zeros(self.size))

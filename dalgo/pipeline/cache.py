@@ -39,7 +39,7 @@ class Cache:
         folder = self.folder / f"{_MODEL}{key}"
         try:
             facts = json.loads((folder / _FACTS).read_bytes())
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return None
         entry = Entry(folder, NodeResult.from_json(facts["result"]), facts["digest"])
         return entry if content_digest(entry.file) == entry.digest else None

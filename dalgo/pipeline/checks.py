@@ -104,7 +104,7 @@ class _Offenders:
     rows: int
     examples: list[Block]
 
-    def __add__(self, later: "_Offenders") -> "_Offenders":
+    def __add__(self, later: _Offenders) -> _Offenders:
         return _Offenders(self.rows + later.rows, (self.examples + later.examples)[:_EXAMPLES])
 
 

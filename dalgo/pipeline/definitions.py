@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from dalgo.errors import DalgoError, UsageError, unknown_name
 from dalgo.learning.validation import validate
@@ -19,9 +19,7 @@ from dalgo.pipeline.spec import FileSpec, ModelSpec, OutputSpec, SourceSpec, Tab
 from dalgo.pipeline.state import State
 from dalgo.tables import storage
 from dalgo.tables.sql.expression import Scope
-from dalgo.tables.steps.python import Imported
-
-Spec = TypeVar("Spec", covariant=True)
+from dalgo.tables.steps.user_code import Imported
 
 MOST_FILES = 100
 BOUNDS = ("start", "end")
@@ -41,7 +39,7 @@ def placing(document: Document, keys: Keys = (), title: str = "") -> Iterator[No
 
 
 @dataclass(frozen=True)
-class Definition(Generic[Spec]):
+class Definition[Spec]:
     kind: str  # source, table, model or output
     name: str
     spec: Spec
@@ -175,7 +173,7 @@ class Pipeline:
         zones = dict.fromkeys(local if zone != self.scope.timezone else (), zone)
         self.scope = Scope(params | self.interval._asdict(), self.scope.timezone, zones)
 
-    def during(self, interval: Interval) -> "Pipeline":
+    def during(self, interval: Interval) -> Pipeline:
         return Pipeline(self.documents[0].path, self.overrides | interval._asdict())
 
     def imported(self, node: NodeDefinition, function: str) -> Imported:

@@ -1,17 +1,15 @@
 """A fresh model's sketches, kept beside it in the cache: what a report draws and a saved model lacks."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-if TYPE_CHECKING:
-    from dalgo.learning.model import Model
+lazy from dalgo.learning.model import Model
 
 _ENDING = ".sketch.arrow"
 
 
-def save(model: "Model", folder: Path) -> None:
+def save(model: Model, folder: Path) -> None:
     """It reads no data."""
     for name, rows in model.sketches().items():
         with open(folder / f"{name}{_ENDING}", "wb") as file, pa.ipc.new_file(file, rows.schema) as writer:

@@ -4,13 +4,12 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from dalgo.engine.observer import Observer
 from dalgo.errors import counted, without_secrets
-
-if TYPE_CHECKING:
-    from dalgo.learning.model import Model
+lazy from dalgo.algorithms.catalogue import load
+lazy from dalgo.learning.model import Model
 
 #: In a model's folder in the cache.
 MODEL_FILE = "model.dalgo"
@@ -45,7 +44,7 @@ class NodeResult:
     #: The name of the model's folder in the cache.
     entry: str | None = None
 
-    def take_over(self, last: "NodeResult") -> None:
+    def take_over(self, last: NodeResult) -> None:
         """It is as it was."""
         vars(self).update(
             vars(last),
@@ -68,7 +67,7 @@ class NodeResult:
         return {key: value for key, value in given.items() if value not in (None, "", [], {})}
 
     @staticmethod
-    def from_json(given: Mapping[str, Any]) -> "NodeResult":
+    def from_json(given: Mapping[str, Any]) -> NodeResult:
         node = NodeResult(**given)
         node.metrics = {name: math.nan if value is None else value for name, value in node.metrics.items()}
         node.checks = [CheckResult(**check) for check in given.get("checks", ())]
@@ -82,7 +81,7 @@ class Published(NamedTuple):
     #: Such as the model's version, or why it was kept.
     detail: str = ""
 
-    def unchanged(self) -> "Published":
+    def unchanged(self) -> Published:
         """As a later run reports it."""
         return self._replace(status="cached")
 
@@ -93,9 +92,7 @@ class Models(Mapping[str, "Model"]):
     def __init__(self) -> None:
         self.known: dict[str, Model | Path | str] = {}
 
-    def __getitem__(self, name: str) -> "Model":
-        from dalgo.algorithms.catalogue import load
-
+    def __getitem__(self, name: str) -> Model:
         found = self.known[name]
         model = self.known[name] = load(found) if isinstance(found, Path | str) else found
         return model
@@ -136,7 +133,7 @@ class RunResult:
         } | ({"error": self.error} if self.error else {})
 
     @staticmethod
-    def from_json(given: Mapping[str, Any]) -> "RunResult":
+    def from_json(given: Mapping[str, Any]) -> RunResult:
         result = RunResult(**given)
         result.nodes = {name: NodeResult.from_json(node) for name, node in given["nodes"].items()}
         result.outputs = {name: Published(**each) for name, each in given["outputs"].items()}

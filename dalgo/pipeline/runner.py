@@ -12,6 +12,9 @@ from dalgo.pipeline import history
 from dalgo.pipeline.receipt import Receipts
 from dalgo.pipeline.results import RunObserver, RunResult
 from dalgo.pipeline.state import State
+lazy from dalgo.pipeline.definitions import Pipeline, state_of
+lazy from dalgo.pipeline.execution import Execution
+lazy from dalgo.tables.outputs.publication import Publication
 
 
 def run(
@@ -49,11 +52,6 @@ def run(
                 with _in_history(state, trigger, result, receipt.runs_kept, started):
                     receipt.repeated(result)
                 return result
-
-    # These take longer to import than an unchanged run takes.
-    from dalgo.pipeline.definitions import Pipeline, state_of
-    from dalgo.pipeline.execution import Execution
-    from dalgo.tables.outputs.publication import Publication
 
     try:
         pipeline = Pipeline(path, params)

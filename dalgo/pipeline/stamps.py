@@ -34,7 +34,7 @@ def listed(location: str) -> list[File]:
     is_delta = not is_pattern(location) and delta.is_table(location)
     try:
         return find_files(f"{location}/{delta.LOG}/*.json" if is_delta else location)
-    except (UsageError, FileNotFoundError):
+    except UsageError, FileNotFoundError:
         return []
 
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Protocol, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from dalgo.learning.validation import Settings
-from dalgo.tables.steps.python import Imported
 from dalgo.tables.steps.score import Model
+from dalgo.tables.steps.user_code import Imported
 from dalgo.tables.table import Table, flatten
 
 Names = str | list[str]

@@ -7,7 +7,6 @@ schema, except that text may be dictionary-encoded, which is smaller and faster 
 from collections.abc import Iterable, Iterator, Sequence
 from math import prod
 from operator import is_
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +16,7 @@ from dalgo.engine import sizing
 from dalgo.engine.sizing import BLOCK_BYTES
 from dalgo.numerics.arrays import Array
 
-Block: TypeAlias = pa.RecordBatch
+type Block = pa.RecordBatch
 
 
 def empty_block(schema: pa.Schema) -> Block:
@@ -57,7 +56,11 @@ def without_nan(column: pa.Array) -> pa.Array:
 def block_without_nan(block: Block) -> Block:
     columns = block.columns
     cleaned = list(map(without_nan, columns))
-    return block if all(map(is_, cleaned, columns)) else pa.record_batch(cleaned, schema=block.schema)
+    return (
+        block
+        if all(map(is_, cleaned, columns, strict=True))
+        else pa.record_batch(cleaned, schema=block.schema)
+    )
 
 
 def decoded(column: pa.Array) -> pa.Array:

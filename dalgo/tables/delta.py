@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import pyarrow as pa
+lazy from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
 from dalgo.errors import DataError, UsageError
 from dalgo.tables import storage
@@ -110,8 +111,6 @@ def commit(
 ) -> None:
     """These files join the table, and `removed`, or else all the others, leave it for its history."""
     with _library(location) as deltalake:
-        from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
-
         now = int(time.time() * 1000)
         actions = [
             AddAction(f.path, f.size, f.partition, now, True, json.dumps({"numRecords": f.rows}))

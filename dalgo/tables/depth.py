@@ -1,19 +1,16 @@
 """The steps between a table and its sources. Reading recurses through them, so their number is bounded."""
 
-from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from dalgo.errors import UsageError
 from dalgo.tables.node import Node
-
-Step = TypeVar("Step", bound=Node)
 
 MOST_STEPS = 250
 
 _depths: WeakKeyDictionary[Node, int] = WeakKeyDictionary()
 
 
-def within_depth(node: Step) -> Step:
+def within_depth[Step: Node](node: Step) -> Step:
     if _depth(node) > MOST_STEPS:
         raise UsageError(
             f"more than {MOST_STEPS} steps lie between this table and a source, a join or a union counting "

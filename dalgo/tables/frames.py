@@ -4,13 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
+lazy import pandas as pd
 
 from dalgo.tables.blocks import Block, to_table
 
 
 def to_pandas(rows: pa.Table, *, always_nullable: bool = False) -> Any:
-    import pandas as pd
-
     def nullable(arrow: pa.DataType) -> Any:
         if pa.types.is_integer(arrow):
             return pd.api.types.pandas_dtype(str(arrow).replace("uint", "UInt").replace("int", "Int"))

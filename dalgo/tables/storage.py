@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
+lazy import fsspec
 
 from dalgo.errors import DalgoError, UsageError
 
@@ -61,8 +62,6 @@ def is_within(location: str, folder: str) -> bool:
 @contextmanager
 def remote(url: str) -> Iterator[tuple[Any, str]]:
     """The URL's file system, and its path there. Each store has errors of its own, which leave as OSError."""
-    import fsspec
-
     try:
         system, path = fsspec.url_to_fs(url, use_listings_cache=False)
     except (ImportError, ValueError) as error:
@@ -70,7 +69,7 @@ def remote(url: str) -> Iterator[tuple[Any, str]]:
         raise UsageError(f"cannot open {url}: {extra}", about=("path",)) from None
     try:
         yield system, path
-    except (DalgoError, pa.ArrowException, UnicodeError, FileNotFoundError):
+    except DalgoError, pa.ArrowException, UnicodeError, FileNotFoundError:
         raise
     except Exception as error:
         if type(error).__module__ == "builtins" and not isinstance(error, OSError):

@@ -25,9 +25,10 @@ from dalgo.tables.steps.aggregate import Aggregate
 from dalgo.tables.steps.fill import Fill
 from dalgo.tables.steps.filter import Filter
 from dalgo.tables.steps.join import Join
-from dalgo.tables.steps.python import Imported, Python
+from dalgo.tables.steps.python import Python
 from dalgo.tables.steps.rows import Explode, Kept, Limit, Union
 from dalgo.tables.steps.sort import Sort, sort_keys
+from dalgo.tables.steps.user_code import Imported
 from dalgo.tables.steps.window import Distinct, Window
 from dalgo.tables.types import type_name
 
@@ -54,46 +55,46 @@ class Table:
     def __repr__(self) -> str:
         return "Table(" + ", ".join(f"{field.name}: {type_name(field.type)}" for field in self.schema) + ")"
 
-    def with_node(self, node: Node, *others: "Table") -> "Table":
+    def with_node(self, node: Node, *others: Table) -> Table:
         require_width(len(node.schema), "the table")
         return Table(within_depth(node), self.scope, self.inputs.union(*(other.inputs for other in others)))
 
-    def bind(self, params: Mapping[str, Any] | None = None, /, **more: Any) -> "Table":
+    def bind(self, params: Mapping[str, Any] | None = None, /, **more: Any) -> Table:
         """Give values to the `$name` parameters of later expressions."""
         scope = replace(self.scope, params={**self.scope.params, **(params or {}), **more})
         return Table(self.node, scope, self.inputs)
 
     # Steps
 
-    def select(self, *names: Names) -> "Table":
+    def select(self, *names: Names) -> Table:
         """Keep these columns, in this order."""
         return self.with_node(columns.select(self.node, flatten(*names)))
 
-    def drop(self, *names: Names) -> "Table":
+    def drop(self, *names: Names) -> Table:
         """Keep all columns but these."""
         return self.with_node(columns.drop(self.node, flatten(*names)))
 
-    def rename(self, names: Mapping[str, str] | None = None, /, **more: str) -> "Table":
+    def rename(self, names: Mapping[str, str] | None = None, /, **more: str) -> Table:
         """Rename columns, as `old="new"`."""
         return self.with_node(columns.rename(self.node, {**(names or {}), **more}))
 
-    def cast(self, types: Mapping[str, str] | None = None, /, **more: str) -> "Table":
+    def cast(self, types: Mapping[str, str] | None = None, /, **more: str) -> Table:
         """Change columns' types, as `zip="text"`. A value that does not fit is an error."""
         return self.with_node(derive.cast(self.node, {**(types or {}), **more}, self.scope))
 
-    def filter(self, condition: str) -> "Table":
+    def filter(self, condition: str) -> Table:
         """Keep the rows for which the SQL condition is true."""
         return self.with_node(Filter(self.node, condition, self.scope))
 
-    def derive(self, expressions: Mapping[str, str] | None = None, /, **more: str) -> "Table":
+    def derive(self, expressions: Mapping[str, str] | None = None, /, **more: str) -> Table:
         """Add or replace columns, as `late="delay > 15"`. Each SQL expression sees those before it."""
         return self.with_node(derive.derive(self.node, {**(expressions or {}), **more}, self.scope))
 
-    def fill(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> "Table":
+    def fill(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> Table:
         """Put a value in place of each column's nulls, as `delay=0`."""
         return self.with_node(Fill(self.node, {**(values or {}), **more}))
 
-    def explode(self, column: str, keep_empty: bool = True) -> "Table":
+    def explode(self, column: str, keep_empty: bool = True) -> Table:
         """A row for each item of a list column. An empty or null list gives a null, or else no row."""
         return self.with_node(Explode(self.node, column, keep_empty))
 
@@ -105,7 +106,7 @@ class Table:
         key: Names = (),
         stratify: Names = (),
         seed: int = 0,
-    ) -> "Table":
+    ) -> Table:
         """About that share of the rows, or exactly `rows` of them.
 
         With `key`, a share of the keys, each with all its rows. With `stratify`, that share of each group.
@@ -122,7 +123,7 @@ class Table:
         key: Names = (),
         stratify: Names = (),
         seed: int = 0,
-    ) -> "Table":
+    ) -> Table:
         """Add a column that names each row's part, from fractions such as `{"train": 0.8, "test": 0.2}`.
 
         The part follows from the row's values, or its `key`, so it holds as rows come and go.
@@ -132,7 +133,7 @@ class Table:
             sampling.split(self.node, fractions, as_, flatten(key), flatten(stratify), seed)
         )
 
-    def union(self, *others: Any) -> "Table":
+    def union(self, *others: Any) -> Table:
         """These rows and then the others', with columns matched by name."""
         tables = [
             table(each)
@@ -141,7 +142,7 @@ class Table:
         ]
         return self.with_node(Union([self.node, *(each.node for each in tables)]), *tables)
 
-    def distinct(self, by: Names = (), *, order_by: Names = (), keep: str = "first") -> "Table":
+    def distinct(self, by: Names = (), *, order_by: Names = (), keep: str = "first") -> Table:
         """One row for each value of `by`, or of all the columns: the `first` or `last` under `order_by`."""
         return self.with_node(
             Distinct(self.node, flatten(by), sort_keys(self.schema, flatten(order_by)), keep)
@@ -155,7 +156,7 @@ class Table:
         *,
         expect: str | None = None,
         suffix: str | None = None,
-    ) -> "Table":
+    ) -> Table:
         """Match rows on equal keys; `on` maps this table's names to the other's where they differ.
 
         `how` is inner, left, right, full, semi or anti. `expect`, such as `many_to_one`, is checked.
@@ -167,13 +168,13 @@ class Table:
         )
         return self.with_node(Join(self.node, other.node, keys, how, expect, suffix), other)
 
-    def aggregate(self, by: Names = (), values: Mapping[str, str] | None = None, **more: str) -> "Table":
+    def aggregate(self, by: Names = (), values: Mapping[str, str] | None = None, **more: str) -> Table:
         """A row for each value of `by`, in its order, with SQL aggregates such as `n="count(*)"`."""
         return self.with_node(Aggregate(self.node, flatten(by), {**(values or {}), **more}, self.scope))
 
     def window(
         self, by: Names = (), order_by: Names = (), values: Mapping[str, str] | None = None, **more: str
-    ) -> "Table":
+    ) -> Table:
         """Add columns computed over each row's group, such as `previous="lag(x)"` or `share="x / sum(x)"`.
 
         With `order_by`, aggregates run from the group's start to the row and its ties.
@@ -181,11 +182,11 @@ class Table:
         order = sort_keys(self.schema, flatten(order_by))
         return self.with_node(Window(self.node, flatten(by), order, {**(values or {}), **more}, self.scope))
 
-    def sort(self, *keys: Names) -> "Table":
+    def sort(self, *keys: Names) -> Table:
         """Order the rows, as `sort("a", "b desc")`. Ties keep their order, and nulls come last."""
         return self.with_node(Sort(self.node, sort_keys(self.schema, flatten(*keys))))
 
-    def limit(self, rows: int) -> "Table":
+    def limit(self, rows: int) -> Table:
         """Keep the first rows."""
         return self.with_node(Limit(self.node, rows))
 
@@ -197,7 +198,7 @@ class Table:
         adds: Mapping[str, str] | None = None,
         batches: str = "pandas",
         params: Mapping[str, Any] | None = None,
-    ) -> "Table":
+    ) -> Table:
         """Replace each batch of rows, in `pandas` or `arrow` form, by `function(batch, **params)`.
 
         It returns this table's columns and those that it `adds`, or else just `columns`.
@@ -206,18 +207,18 @@ class Table:
         function = Imported(function, Path.cwd()) if isinstance(function, str) else function
         return self.with_node(Python(self.node, function, columns, adds, batches, params or {}))
 
-    def cache(self) -> "Table":
+    def cache(self) -> Table:
         """The same rows, computed once and kept, in memory or on disk, while the result is in use."""
         return self.with_node(Kept(self.node))
 
-    def predict(self, model: score.Model, as_: str = "prediction", probability: str | None = None) -> "Table":
+    def predict(self, model: score.Model, as_: str = "prediction", probability: str | None = None) -> Table:
         """Add the model's prediction, and its probability if that is given a name. No row is dropped.
 
         The probability is that of the positive class of two, and otherwise of the predicted class.
         """
         return self.with_node(score.predict(self.node, model, as_, probability))
 
-    def transform(self, model: score.Model, prefix: str = "") -> "Table":
+    def transform(self, model: score.Model, prefix: str = "") -> Table:
         """Add the columns that the model transforms its features into."""
         return self.with_node(score.apply(self.node, model, "transform", prefix))
 

@@ -77,7 +77,7 @@ def admits(port, identity):
     try:
         with socket.create_connection(("127.0.0.1", port), 30) as plain, context.wrap_socket(plain) as secure:
             return bool(secure.recv(1))
-    except (ssl.SSLError, ConnectionError):
+    except ssl.SSLError, ConnectionError:
         return False
 
 
@@ -87,7 +87,7 @@ def http_status(port):
         try:
             connection.request("GET", "/health")
             return connection.getresponse().status
-        except (HTTPException, ConnectionError):
+        except HTTPException, ConnectionError:
             return None
 
 

@@ -142,6 +142,48 @@ def test_a_python_step_follows_its_source_and_its_files_and_is_not_run_twice(pro
     np.testing.assert_allclose(pq.read_table("out/scored")["a"], 2 * np.array(pq.read_table("data")["a"]) + 1)
 
 
+@pytest.mark.parametrize(
+    ("folder", "top", "inner"),
+    [
+        (".", "lazy from factors import FACTOR\nlazy import absent_and_unused", "pass"),
+        ("elsewhere", "lazy from factors import FACTOR", "pass"),
+        ("elsewhere", "from factors import FACTOR", "pass"),
+        ("elsewhere", "", "from factors import FACTOR"),
+    ],
+)
+def test_a_python_step_follows_each_kind_of_import(project, monkeypatch, folder, top, inner):
+    project("      - derive:", "      - python: {function: 'steps:scale'}\n      - derive:")
+    write_text(Path("steps.py"), f"{top}\ndef scale(rows):\n {inner}\n return rows.assign(a=rows.a * FACTOR)")
+    Path("elsewhere").mkdir()
+    monkeypatch.syspath_prepend(Path("elsewhere").absolute())
+    write_text(Path(folder, "factors.py"), "lazy from settings import FACTOR")
+    for factor in (1, 20):
+        write_text(Path(folder, "settings.py"), f"FACTOR = {factor}")
+        try:
+            reasons = ran()
+        finally:
+            sys.modules.pop("factors", None), sys.modules.pop("settings", None)
+    assert reasons["labelled"] == "its Python source changed"
+    np.testing.assert_allclose(pq.read_table("out/scored")["a"], 20 * np.array(pq.read_table("data")["a"]))
+
+
+def test_a_python_step_may_import_a_submodule_lazily(project):
+    project("      - derive:", "      - python: {function: 'steps:scale'}\n      - derive:")
+    write_text(Path("steps.py"), "lazy import own.sub\ndef scale(rows): return rows.assign(a=own.sub.A)")
+    Path("own").mkdir()
+    write_text(Path("own/__init__.py"), "")
+    write_text(Path("own/sub.py"), "A = 7.0")
+    ran()
+    assert set(pq.read_table("out/scored")["a"].to_pylist()) == {7}
+
+
+def test_a_lazy_import_that_a_python_step_lacks_is_named(project):
+    project("      - derive:", "      - python: {function: 'steps:scale'}\n      - derive:")
+    write_text(Path("steps.py"), "lazy import absent\ndef scale(rows): return absent.scale(rows)")
+    with pytest.raises(dalgo.UsageError, match="cannot import 'steps'.*No module named 'absent'"):
+        ran()
+
+
 def test_a_loaded_model_is_followed(project):
     write_text(
         Path("score.yaml"),

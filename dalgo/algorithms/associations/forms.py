@@ -34,7 +34,7 @@ class Baskets:
     nulls: int = 0
 
     @staticmethod
-    def of_lists(lists: pa.Array) -> "Baskets":
+    def of_lists(lists: pa.Array) -> Baskets:
         lengths = pc.list_value_length(lists)
         codes, dictionary = _encoded(lists.flatten())
         listed = Ragged.of(np.asarray(lengths.fill_null(0) if lists.null_count else lengths), codes)
@@ -64,7 +64,7 @@ class Form(NamedTuple):
     flags: list[str]
 
     @staticmethod
-    def choose(schema: pa.Schema, options: FitOptions) -> "Form":
+    def choose(schema: pa.Schema, options: FitOptions) -> Form:
         given = [key for key in ("items", "transaction", "item", "features") if getattr(options, key)]
         if given not in ([], ["items"], ["transaction", "item"], ["features"]):
             raise UsageError(f"expected one of {_FORMS}; found {' and '.join(given)}", about=(given[-1],))
@@ -108,7 +108,7 @@ class Form(NamedTuple):
             if not fits:
                 raise UsageError(f"expected {_FORMS}, but {name!r} is {type_name(found)}", about=(name,))
 
-    def for_prediction(self, schema: pa.Schema) -> "Form":
+    def for_prediction(self, schema: pa.Schema) -> Form:
         """Each row must be a whole basket, so order lines are wanted as lists."""
         names = [
             field.name for field in schema if field.name in (self.column, COLUMN) and is_list(field.type)

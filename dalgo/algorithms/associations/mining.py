@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -143,7 +144,7 @@ def _stripes(lengths: Integers) -> list[slice]:
     ends = np.cumsum(lengths)
     inner = np.searchsorted(ends, np.arange(_COUNTERS_A_PASS, ends[-1], _COUNTERS_A_PASS)) + 1
     cuts = sorted({0, *inner.tolist(), len(lengths)})
-    return list(map(slice, cuts, cuts[1:]))
+    return list(starmap(slice, pairwise(cuts)))
 
 
 def _item_counts(baskets: Baskets, column: str) -> tuple[Levels, int, int]:

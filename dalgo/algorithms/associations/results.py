@@ -94,7 +94,7 @@ def _as_lists(levels: Sequence[Level], items: pa.Array) -> pa.Array:
     starts, places = listed(levels, np.argsort(order).astype(np.int32))
     try:
         return pa.ListArray.from_arrays(pa.array(starts, pa.int32()), items.take(order).take(places))
-    except (pa.ArrowInvalid, pa.ArrowCapacityError):
+    except pa.ArrowInvalid, pa.ArrowCapacityError:
         raise DataError(
             "the itemsets are too many to list in 2 GB; raise `min_support`, or number the items"
         ) from None

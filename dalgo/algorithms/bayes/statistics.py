@@ -27,7 +27,7 @@ class Counts:
     weights: Floats  # (classes, values)
 
     @staticmethod
-    def of(coded: Coded, labels: Integers, classes: int, weights: Floats) -> "Counts":
+    def of(coded: Coded, labels: Integers, classes: int, weights: Floats) -> Counts:
         size = _require_room(classes, len(coded.dictionary) + 1)
         counts = np.bincount(labels * size + coded.codes, weights, classes * size).reshape(classes, size)[
             :, :-1
@@ -35,7 +35,7 @@ class Counts:
         seen = np.flatnonzero(counts.any(axis=0))
         return Counts(coded.dictionary.take(seen), counts[:, seen].astype(float))
 
-    def __add__(self, other: "Counts") -> "Counts":
+    def __add__(self, other: Counts) -> Counts:
         both = pa.concat_arrays([self.values, other.values]).dictionary_encode()
         size, places = _require_room(len(self.weights), len(both.dictionary)), np.asarray(both.indices)
         lines = [np.bincount(places, line, size) for line in np.hstack([self.weights, other.weights])]
@@ -56,7 +56,7 @@ class Wanted:
     #: Count each numeric column's values, as if they were text.
     values: bool = False
 
-    def __call__(self, raw: RawBlock) -> "ByClass":
+    def __call__(self, raw: RawBlock) -> ByClass:
         assert raw.labels is not None
         dictionary, weights = raw.labels.dictionary, raw.weighed
         present = np.flatnonzero(np.bincount(raw.labels.codes, weights, len(dictionary) + 1)[:-1])[
@@ -135,7 +135,7 @@ class ByClass:
     has_non_binary: Floats
     counts: tuple[Counts, ...]
 
-    def placed(self, positions: Integers, labels: pa.Array) -> "ByClass":
+    def placed(self, positions: Integers, labels: pa.Array) -> ByClass:
         """With its classes at those positions among other labels."""
 
         def moved(lines: Floats) -> Floats:
@@ -155,14 +155,14 @@ class ByClass:
             counts,
         )
 
-    def among(self, labels: pa.Array) -> "ByClass":
+    def among(self, labels: pa.Array) -> ByClass:
         return (
             self
             if labels.equals(self.labels)
             else self.placed(np.asarray(pc.index_in(self.labels, labels), np.intp), labels)
         )
 
-    def __add__(self, other: "ByClass") -> "ByClass":
+    def __add__(self, other: ByClass) -> ByClass:
         labels = pc.unique(pa.concat_arrays([self.labels, other.labels]))
         a, b = self.among(labels), other.among(labels)
         counts = tuple(mine + theirs for mine, theirs in zip(a.counts, b.counts, strict=True))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
+lazy from scipy.linalg import lapack
 
 from dalgo.errors import DataError
 from dalgo.learning.dataset import Dataset, Rows
@@ -61,8 +62,6 @@ def spreads_of(found: Statistics, weights: Floats) -> tuple[Floats, Floats]:
 
 
 def whiteners_of(covariances: Floats) -> Floats:
-    from scipy.linalg import lapack
-
     if covariances.shape[1] == 1 and covariances.all():
         return 1 / np.sqrt(covariances)
     whiteners = np.empty(covariances.shape)

@@ -31,11 +31,11 @@ class Pool(NamedTuple):
     points: Floats
 
     @staticmethod
-    def of(rows: Rows, chosen: Integers) -> "Pool":
+    def of(rows: Rows, chosen: Integers) -> Pool:
         return Pool(rows.first + chosen, rows.matrix.points(chosen))
 
     @staticmethod
-    def union(pools: list["Pool"]) -> "Pool":
+    def union(pools: list[Pool]) -> Pool:
         """In the table's order."""
         positions, firsts = np.unique(np.concatenate([each.positions for each in pools]), return_index=True)
         return Pool(positions, np.concatenate([each.points for each in pools])[firsts])
@@ -49,7 +49,7 @@ class Picks:
     positions: Integers
     points: Floats
 
-    def __add__(self, later: "Picks") -> "Picks":
+    def __add__(self, later: Picks) -> Picks:
         wins = later.gaps > self.gaps
         return Picks(
             np.where(wins, later.gaps, self.gaps),

@@ -34,7 +34,7 @@ from dalgo.numerics.randomness import draw_key
 class _Greatest:
     value: float
 
-    def __add__(self, other: "_Greatest") -> "_Greatest":
+    def __add__(self, other: _Greatest) -> _Greatest:
         return _Greatest(max(self.value, other.value))
 
 

@@ -59,14 +59,14 @@ class Leaders:
     weights: Floats
 
     @staticmethod
-    def of(rows: Rows, priorities: Floats, labels: Integers, count: int) -> "Leaders":
+    def of(rows: Rows, priorities: Floats, labels: Integers, count: int) -> Leaders:
         """Rows of priority 0 are left out."""
         floor = np.partition(priorities, -count)[-count] if len(rows) > count else 0.0
         able = np.flatnonzero((priorities >= floor) & (priorities > 0))
         best = able[np.argsort(-priorities[able], kind="stable")[:count]]
         return Leaders(count, priorities[best], rows.matrix.points(best), labels[best], rows.weights[best])
 
-    def __add__(self, later: "Leaders") -> "Leaders":
+    def __add__(self, later: Leaders) -> Leaders:
         best = np.argsort(-np.append(self.priorities, later.priorities), kind="stable")[: self.count]
         names = ("priorities", "points", "labels", "weights")
         return Leaders(
@@ -106,7 +106,7 @@ class Objective:
             is_settled = np.square(moves * self.scale).sum() <= tolerance or (
                 not tolerance and self._is_rounding(moves, centres, sums)
             )
-            yield Step(centres, sums.costs.sum(), is_settled)
+            yield Step(centres, float(sums.costs.sum()), is_settled)
 
     def _sums(self, data: Reducible, centres: Floats) -> Sums:
         return data.reduce(centroid_sums, centres, self.scale)

@@ -78,7 +78,7 @@ class Manhattan(Objective):
     def _count_values(self, rows: Rows, centres: Floats, steps: Floats) -> tuple[Floats, float, Histograms]:
         found = self.assign(rows.matrix, centres, rows.weights)
         histograms = Histograms.of(rows.matrix, found.labels, rows.weights, centres, steps)
-        return found.weights, found.costs.sum(), histograms
+        return found.weights, float(found.costs.sum()), histograms
 
 
 def manhattan_service(matrix: Matrix, centres: Floats, scale: Floats, weights: Floats | None) -> Service:

@@ -19,6 +19,7 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 import pyarrow as pa
 from pydantic import Field
+lazy from scipy.linalg import eigh
 
 from dalgo.algorithms.clustering import starts
 from dalgo.algorithms.clustering.lloyd import Objective, centroid_sums
@@ -238,7 +239,7 @@ class SelfOrganizingMap(Clusterer, Transforming):
 
     def _members(self, rows: Rows) -> tuple[Assignment, float]:
         labels, _, seconds, _ = two_nearest(rows.matrix, self.cluster_centers_, self._scale)
-        return self._summed(rows, labels), rows.weights[~self._are_neighbours(labels, seconds)].sum()
+        return self._summed(rows, labels), float(rows.weights[~self._are_neighbours(labels, seconds)].sum())
 
     def _own_metrics(self, census: Census) -> Metrics:
         weight = census.weights.sum()
@@ -272,8 +273,6 @@ class SelfOrganizingMap(Clusterer, Transforming):
 
 def _principal_plane(points: Floats) -> Floats:
     """The two leading axes, each as long as the spread along it."""
-    from scipy.linalg import eigh
-
     is_tall, axes = len(points) >= points.shape[1], np.zeros((2, points.shape[1]))
     with single_threaded_blas():
         products = points.T @ points if is_tall else points @ points.T

@@ -85,7 +85,7 @@ class Score(NamedTuple):
     moments: Moments  # of the target and the error, or of being right
 
     @staticmethod
-    def of(rows: Rows, outputs: Floats, weights: Floats) -> "Score":
+    def of(rows: Rows, outputs: Floats, weights: Floats) -> Score:
         """From (1, rows) predictions of a number, or (classes, rows) scores."""
         if len(outputs) == 1:
             return Score(Moments.of(np.stack([rows.targets, rows.targets - outputs[0]]), weights))

@@ -5,7 +5,7 @@ which both bounds the value from above and gives the rows to add.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,9 +32,6 @@ class Payoffs:
         return self.columns.nbytes
 
 
-_Block = TypeVar("_Block", bound=Payoffs)
-
-
 class Equilibrium(NamedTuple):
     #: The positions of the rows that are played, and their probabilities.
     rows: Integers
@@ -55,7 +52,7 @@ class _Replies:
     positions: Integers
     payoffs: Floats
 
-    def __add__(self, other: "_Replies") -> "_Replies":
+    def __add__(self, other: _Replies) -> _Replies:
         gains, positions = np.append(self.gains, other.gains), np.append(self.positions, other.positions)
         best = np.lexsort([positions, -gains])[: self.most]
         return _Replies(
@@ -70,18 +67,18 @@ class Extremes:
     lows: Floats
     highs: Floats
 
-    def __add__(self, other: "Extremes") -> "Extremes":
+    def __add__(self, other: Extremes) -> Extremes:
         return Extremes(np.minimum(self.lows, other.lows), np.maximum(self.highs, other.highs))
 
 
-def extremes_of(blocks: Partitions[_Block]) -> Extremes:
+def extremes_of[Block: Payoffs](blocks: Partitions[Block]) -> Extremes:
     if not sum(blocks.lengths or ()):
         raise DataError("the table has no rows")
     return blocks.reduce(_extremes, label="range")
 
 
-def solve(
-    blocks: Partitions[_Block], start: Floats, absolute: float, relative: float, max_iter: int
+def solve[Block: Payoffs](
+    blocks: Partitions[Block], start: Floats, absolute: float, relative: float, max_iter: int
 ) -> Equilibrium:
     """Until the bounds differ by `absolute + relative * |value|`. `start` picks the first rows to try."""
     width, total, numbered = len(start), sum(blocks.lengths or ()), blocks.numbered()

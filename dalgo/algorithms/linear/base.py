@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 import pyarrow as pa
 from pydantic import Field
+lazy from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from dalgo.algorithms.linear.objective import LinearObjective
 from dalgo.errors import UsageError, counted
@@ -180,8 +181,6 @@ def inference_columns(
     estimates: Floats, errors: Floats, confidence: float, freedom: float = np.inf
 ) -> list[pa.Array]:
     """Of `INFERENCE_FIELDS`, by Student's t or the normal distribution. An error of NaN gives nulls."""
-    from scipy.special import ndtr, ndtri, stdtr, stdtrit
-
     with np.errstate(divide="ignore", invalid="ignore"):
         statistics = np.where(errors > 0, estimates / errors, np.nan)
     tails = ndtr(-np.abs(statistics)) if np.isinf(freedom) else stdtr(freedom, -np.abs(statistics))

@@ -78,7 +78,7 @@ class LinearObjective:
         fit_intercept: bool,
         standardised: bool = True,
         least_spread: Floats | float = 0.0,
-    ) -> "LinearObjective":
+    ) -> LinearObjective:
         """`l1` and `l2` go with the mean loss, and with the features as any `scale` leaves them.
 
         Standardising inside the solver changes its route, and not the optimum.
@@ -137,7 +137,7 @@ class LinearObjective:
         gram = 20 + numeric + numeric**2 / 12 + 2 * self.entries * (numeric + self.entries)
         return pairs * gram / (20 + 2 * numeric + outputs * (20 + numeric / 2 + 4 * self.entries))
 
-    def on_sample(self, data: Dataset, generator: Generator) -> "LinearObjective | None":
+    def on_sample(self, data: Dataset, generator: Generator) -> LinearObjective | None:
         """The same over a sample of a classifier's rows, if they are so many that it would save time."""
         size = int(self.free.sum())
         size = data.sample_size(max(min(_SAMPLE_ROWS * size, data.rows // 32), 10 * size, _SMALLEST_SAMPLE))

@@ -110,7 +110,7 @@ class _Distinct:
                 "leave it out of `features`, or derive ranges from it"
             )
 
-    def __add__(self, other: "_Distinct") -> "_Distinct":
+    def __add__(self, other: _Distinct) -> _Distinct:
         if self.values.equals(other.values):
             return self
         return _Distinct(self.name, pa.concat_arrays([self.values, other.values]).unique())
@@ -126,7 +126,7 @@ class _Labels:
     dropped: int
 
     @staticmethod
-    def of(block: Block) -> "_Labels":
+    def of(block: Block) -> _Labels:
         nulls = np.array([column.null_count for column in block.columns])
         complete = block.drop_null() if nulls.any() else block
         columns = [Coded.of(column) for column in complete.columns]
@@ -145,7 +145,11 @@ class _Labels:
             counts = np.bincount(column.codes, minlength=len(column.dictionary))
             return column.dictionary if counts.all() else column.dictionary.filter(counts > 0)
 
-        return tuple(map(_Distinct, self.names, map(used, self.columns))), self.nulls, self.dropped
+        return (
+            tuple(map(_Distinct, self.names, map(used, self.columns), strict=True)),
+            self.nulls,
+            self.dropped,
+        )
 
     def observations(self, states: list[pa.Array]) -> Observations:
         codes = np.empty((len(states), len(self)), np.uint16)

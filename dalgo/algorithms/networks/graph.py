@@ -30,7 +30,7 @@ class Network(NamedTuple):
     tables: list[Floats]
 
     @staticmethod
-    def given(variables: Mapping[str, Mapping[str, Any]]) -> "Network":
+    def given(variables: Mapping[str, Mapping[str, Any]]) -> Network:
         """See `BayesianNetwork.from_tables`."""
         if not variables:
             raise UsageError("expected at least one variable")
@@ -123,7 +123,7 @@ def parents_from(edges: Sequence[Sequence[str]], names: list[str]) -> list[tuple
 def listed_states(name: str, values: Any) -> pa.Array:
     try:
         states = pa.array([] if isinstance(values, str) else list(values))
-    except (pa.ArrowException, TypeError, OverflowError):
+    except pa.ArrowException, TypeError, OverflowError:
         states = pa.array([])
     is_plain = (
         0 < len(states) <= MOST_STATES and not pa.types.is_nested(states.type) and not states.null_count
@@ -172,7 +172,7 @@ def _checked_table(name: str, given: Any, states: list[pa.Array]) -> Floats:
         given = [lines.get(key, default) for key in contexts]
     try:
         table = np.array(given, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         table = np.empty(0)
     if list(table.shape) not in (shape, [math.prod(shape[:-1]), shape[-1]]):
         raise UsageError(

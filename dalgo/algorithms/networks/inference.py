@@ -9,7 +9,7 @@ import numpy as np
 
 from dalgo.algorithms.networks.graph import MOST_CELLS, Network
 from dalgo.errors import DataError, listing
-from dalgo.numerics.arrays import Floats, Integers
+from dalgo.numerics.arrays import Array, Floats, Integers
 
 #: From each observed variable to its state in each row, or -1 where it is null.
 Evidence = Mapping[int, Integers]
@@ -23,7 +23,7 @@ _MOST_NEIGHBOURS_PAIRED = 40
 class _Factor(NamedTuple):
     variables: tuple[int, ...]
     #: With an axis for each variable, and last one for the rows, which is 1 long if they all agree.
-    logs: Floats
+    logs: Array
 
 
 class _Plan(NamedTuple):

@@ -140,7 +140,11 @@ class HillClimbing:
         gains = changes - costs
         best = np.where(gains.max(axis=1) > self._least_gain, gains.argmax(axis=1), -1).tolist()
         scored = map(
-            _Scored, self._families.extend(is_parent, gains), (likelihoods - cost[:, 0]).tolist(), best
+            _Scored,
+            self._families.extend(is_parent, gains),
+            (likelihoods - cost[:, 0]).tolist(),
+            best,
+            strict=True,
         )
         self._scored.update(zip(families, scored, strict=True))
 

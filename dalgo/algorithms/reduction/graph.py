@@ -6,6 +6,10 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+lazy from scipy.linalg import lu_factor, lu_solve
+lazy from scipy.sparse import coo_array, csr_array, diags_array, eye_array
+lazy from scipy.sparse.csgraph import connected_components, dijkstra
+lazy from scipy.sparse.linalg import LinearOperator, eigsh, splu
 
 from dalgo.engine.partitions import Partitions
 from dalgo.errors import DataError, listing
@@ -25,10 +29,8 @@ class Graph:
     weights: Any
 
     @staticmethod
-    def of(points: Floats, count: int, reg: float) -> "Graph":
+    def of(points: Floats, count: int, reg: float) -> Graph:
         """For distinct points. Each task finds the neighbours and the weights of some of them."""
-        from scipy.sparse import csr_array
-
         index, step = Neighbours(points), max(-(-len(points) // _TASKS), _FEWEST_A_TASK)
         parts = Partitions.from_readers(partial(_part, at, step) for at in range(0, len(points), step))
         found = parts.reduce(_rebuild, index, count, reg, label="neighbours")
@@ -42,8 +44,6 @@ class Graph:
         With none, each group that has no way out can be moved as a whole at no cost, and the
         coordinates would say only which group a point is in.
         """
-        from scipy.sparse.csgraph import connected_components
-
         count, groups = connected_components(self.weights, connection="strong")
         sources, targets = self.weights.tocoo().coords
         closed = np.setdiff1d(np.arange(count), groups[sources[groups[sources] != groups[targets]]])
@@ -63,8 +63,6 @@ class Graph:
 
         They part the graph, so factoring it fills a dense matrix about that wide.
         """
-        from scipy.sparse.csgraph import dijkstra
-
         links, start = abs(self.weights), 0
         for _ in range(2):
             steps = np.nan_to_num(dijkstra(links, directed=False, indices=start, unweighted=True), posinf=0)
@@ -73,8 +71,6 @@ class Graph:
 
     def embedding(self, masses: Floats, count: int, generator: Generator) -> tuple[Floats, float]:
         """(count, points) coordinates, orthonormal under the masses, and their total error."""
-        from scipy.sparse import diags_array, eye_array
-
         anchor, roots = self.anchor(), np.sqrt(masses)
         errors = diags_array(roots) @ (eye_array(len(roots)) - self.weights) @ diags_array(1 / roots)
         constant = roots / np.sqrt(masses.sum())
@@ -107,9 +103,6 @@ def _least_singular_vectors(
     Those are several times sparser, and keep twice the digits. A 1 added at the anchor makes the matrix
     regular, and changes no solution that is then made orthogonal to the null vector.
     """
-    from scipy.sparse import coo_array
-    from scipy.sparse.linalg import LinearOperator, eigsh
-
     size = len(null)
     pinned = (matrix + coo_array(([1.0], ([anchor], [anchor])), shape=matrix.shape)).tocsc()
     solve = _solver(pinned, is_dense)
@@ -128,9 +121,6 @@ def _least_singular_vectors(
 
 def _solver(matrix: Any, is_dense: bool) -> Callable[[Floats, bool], Floats]:
     """From a right-hand side, and whether to transpose the matrix. Factors that fill up are quicker dense."""
-    from scipy.linalg import lu_factor, lu_solve
-    from scipy.sparse.linalg import splu
-
     if is_dense:
         dense = lu_factor(matrix.toarray("F"), overwrite_a=True)
         return lambda side, transposed: lu_solve(dense, side, int(transposed), check_finite=False)

@@ -203,7 +203,7 @@ class PCA(Geometric, Transforming):
         self.components_: Floats = with_fixed_signs(axes.directions[:count])
         self.deviations_: Floats = np.sqrt(variances * unbiased) / self._unit
         self.explained_variance_ratio_: Floats = variances / total
-        left_out, rest = min(width, data.rows) - count, max(total - variances.sum(), 0.0)
+        left_out, rest = min(width, data.rows) - count, max(float(total - variances.sum()), 0.0)
         self.noise_variance_ = (
             float(rest * unbiased / left_out / self._unit / self._unit) if left_out else 0.0
         )

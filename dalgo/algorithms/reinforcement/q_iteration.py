@@ -19,6 +19,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
+lazy from scipy.sparse import csr_array
 
 from dalgo.engine import sizing
 from dalgo.engine.partitions import logged_passes
@@ -193,10 +194,8 @@ class _Process(NamedTuple):
     firsts: Integers
 
     @staticmethod
-    def of(steps: pa.Table, states: pa.Array) -> tuple["_Process", Integers, int]:
+    def of(steps: pa.Table, states: pa.Array) -> tuple[_Process, Integers, int]:
         """Also each pair's first row among the steps, and the number of steps that lead to no known state."""
-        from scipy.sparse import csr_array
-
         state, after = (
             np.asarray(_places(steps[name], states).fill_null(-1)) for name in ("state", "next_state")
         )

@@ -125,7 +125,7 @@ class _Network(Stochastic):
 
         # Glorot's bounds, counting only the inputs that a row has.
         generator, gain = self._generator("weights"), 2 if plan.activation == layers.LOGISTIC else 6
-        fans = pairwise([present.sum(), *units])
+        fans = pairwise([int(present.sum()), *units])
         first = [
             generator.uniform(-1, 1, shape) * np.sqrt(gain / sum(fan))
             for shape, fan in zip(shapes, fans, strict=True)

@@ -158,7 +158,7 @@ class _SGD(base.Linear, Stochastic):
         squares = replace(
             objective,
             data=sample,
-            response=Response(squared_error(), np.array([1 / max(sample.weights.sum(), 1e-300)])),
+            response=Response(squared_error(), np.array([1 / max(float(sample.weights.sum()), 1e-300)])),
             penalty=Penalty(*np.zeros((2, 1, objective.free.shape[1]))),
             free=np.ones((1, objective.free.shape[1]), bool),
         )

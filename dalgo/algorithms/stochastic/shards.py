@@ -10,6 +10,7 @@ from dataclasses import replace
 from math import ceil
 
 import numpy as np
+lazy from scipy.sparse import vstack
 
 from dalgo.algorithms.linear.objective import Response
 from dalgo.engine import sizing
@@ -83,8 +84,6 @@ def _shuffled(parts: Iterable[Examples], shard: int, key: int) -> list[Examples]
 def _joined(parts: list[Examples]) -> Examples:
     scattered = None
     if parts[0].scattered is not None:
-        from scipy.sparse import vstack
-
         scattered = vstack([each.scattered for each in parts], format="csr")
     arrays = (
         np.concatenate([getattr(each, name) for each in parts]) for name in ("dense", "truth", "weights")

@@ -69,7 +69,7 @@ class _Round:
     steps: int
     loss: float
 
-    def __add__(self, other: "_Round") -> "_Round":
+    def __add__(self, other: _Round) -> _Round:
         return _Round(
             self.state + other.state,
             self.say + other.say,

@@ -34,7 +34,7 @@ class Bins(NamedTuple):
     is_coarse: Array
 
     @staticmethod
-    def learn(data: Dataset, most: int, generator: Generator) -> "Bins":
+    def learn(data: Dataset, most: int, generator: Generator) -> Bins:
         learned, profile = data.encoding, data.profile
         edges, is_coarse = _learn_edges(data, most, generator)
         of_code, first = np.zeros(learned.width + 2, np.uint8), learned.numeric_width
@@ -88,7 +88,7 @@ class _Values:
 
     values: Floats
 
-    def __add__(self, other: "_Values") -> "_Values":
+    def __add__(self, other: _Values) -> _Values:
         return _Values(np.union1d(self.values, other.values)[:BINS])
 
 

@@ -24,7 +24,7 @@ class Binned:
     def __len__(self) -> int:
         return len(self.weights)
 
-    def __getitem__(self, part: slice) -> "Binned":
+    def __getitem__(self, part: slice) -> Binned:
         return Binned(self.bins[:, part], self.weights[part], self.values[part])
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -35,7 +35,7 @@ class Binned:
         return self.bins.nbytes + self.weights.nbytes + self.values.nbytes
 
     @staticmethod
-    def joined(blocks: Iterable["Binned"]) -> "Binned":
+    def joined(blocks: Iterable[Binned]) -> Binned:
         """Of blocks that follow one another."""
         parts = list(blocks)
         if len(parts) == 1 and parts[0].bins.flags.c_contiguous:
@@ -67,7 +67,7 @@ class Units(NamedTuple):
     unit: float = 1.0
 
     @staticmethod
-    def of(data: Dataset) -> "Units":
+    def of(data: Dataset) -> Units:
         if data.profile.target is None:
             return Units()
         mean, spread = float(data.profile.target.mean[0]), float(data.profile.target.std[0])

@@ -70,7 +70,7 @@ class _Losses(NamedTuple):
     validation: float
 
     @staticmethod
-    def of(sums: Floats) -> "_Losses":
+    def of(sums: Floats) -> _Losses:
         return _Losses(*(sums[:, 0] / np.where(sums[:, 1] > 0, sums[:, 1], 1.0)))
 
 

@@ -26,7 +26,7 @@ class Grove(NamedTuple):
     used: Integers
 
     @staticmethod
-    def of(bins: Bins, units: Units, trees: Sequence[Trees]) -> "Grove":
+    def of(bins: Bins, units: Units, trees: Sequence[Trees]) -> Grove:
         whole = Trees.joined(trees) if len(trees) > 1 else trees[0]
         return Grove(bins, units, whole, np.flatnonzero(np.bincount(whole.links[whole.is_split, FEATURE])))
 
@@ -36,14 +36,14 @@ class Grove(NamedTuple):
         return parts | {"used": self.used}
 
     @staticmethod
-    def restored(state: dict[str, Any]) -> "Grove":
+    def restored(state: dict[str, Any]) -> Grove:
         return Grove(Bins(**state["bins"]), Units(**state["units"]), Trees(**state["trees"]), state["used"])
 
     @property
     def size(self) -> int:
         return len(self.trees.roots)
 
-    def only(self, index: int) -> "Grove":
+    def only(self, index: int) -> Grove:
         return Grove.of(self.bins, self.units, [self.trees.tree(index)])
 
     def add_to(self, out: Floats, matrix: Matrix) -> Floats:

@@ -183,7 +183,7 @@ def _outcome(grove: Grove, owner: Estimator) -> Outcome:
     leaves = ~tree.is_split
     impurity = (tree.impurity * tree.weight)[leaves].sum() / (tree.weight[0] or 1.0)
     return Outcome(
-        {"leaves": leaves.sum(), "depth": tree.depth.max(), "impurity": _squared_units(grove, impurity)},
+        {"leaves": leaves.sum(), "depth": int(tree.depth.max()), "impurity": _squared_units(grove, impurity)},
         "none",
         "Each split is the best at its node; the tree as a whole need not be.",
         grove.bins.notes(feature_names(owner._columns)),

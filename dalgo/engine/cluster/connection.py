@@ -11,6 +11,8 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import dask.base
+lazy from distributed import Client
+lazy from distributed.comm import connect, get_address_host_port
 
 from dalgo.engine.cluster.timeouts import CONNECT
 from dalgo.engine.cluster.tls import TlsFiles, security_for
@@ -46,8 +48,6 @@ def connected(address: str, files: TlsFiles, seconds: float) -> Iterator[Any]:
 
 
 def _connect(address: str, security: Any, seconds: float) -> Any:
-    from distributed import Client
-
     try:
         with ThreadPoolExecutor(1) as thread:  # this one may have an event loop already, as in a notebook
             thread.submit(asyncio.run, _knock(address, security, seconds)).result()
@@ -63,8 +63,6 @@ def _connect(address: str, security: Any, seconds: float) -> Any:
 
 async def _knock(address: str, security: Any, seconds: float) -> None:
     """Dask's timeout does not cover a port that accepts a connection and then says nothing."""
-    from distributed.comm import connect, get_address_host_port
-
     options = security.get_connection_args("client") if security else {}
     try:
         comm = await asyncio.wait_for(connect(address, seconds, **options), seconds + 0.5)

@@ -10,6 +10,7 @@ from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
+lazy from distributed import LocalCluster
 
 from dalgo.engine import memory
 from dalgo.engine.task import temporary_folder
@@ -30,8 +31,6 @@ def local_cluster(workers: int, memory_limit: int, dashboard: int | None) -> Ite
         )
     if dashboard is not None:
         _require_dashboard(dashboard)
-    from distributed import LocalCluster
-
     with ExitStack() as stack:
         # Dask sets the workers' thread counts in this process's environment too.
         stack.callback(_restore_environment, dict(os.environ))

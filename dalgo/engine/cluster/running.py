@@ -12,6 +12,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from dask.tokenize import normalize_token
+lazy from distributed import KilledWorker
 
 from dalgo.engine.cluster import bundles
 from dalgo.engine.cluster.link import TICK_SECONDS, Link, Unreachable
@@ -110,8 +111,6 @@ class Cluster:
 
     @contextmanager
     def _submitted(self, graph: Graph, keys: list[Any]) -> Iterator[list[Any]]:
-        from distributed import KilledWorker
-
         futures = self._client.get(_Unhashed(graph), keys, sync=False)
         try:
             yield futures

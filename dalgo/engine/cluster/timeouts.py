@@ -17,7 +17,7 @@ class Timeout(NamedTuple):
         value = dask.config.get(f"dalgo.timeouts.{self.name}", self.default)
         try:
             seconds = float(parse_timedelta(value))
-        except (ValueError, KeyError, TypeError, IndexError, AttributeError):
+        except ValueError, KeyError, TypeError, IndexError, AttributeError:
             seconds = 0
         if not seconds > 0:
             raise UsageError(

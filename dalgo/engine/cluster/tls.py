@@ -4,6 +4,8 @@ import os
 import ssl
 from typing import Any, NamedTuple, NoReturn
 
+lazy from distributed import Security
+
 from dalgo.errors import UsageError
 
 File = str | os.PathLike[str] | None
@@ -23,8 +25,6 @@ class TlsFiles(NamedTuple):
 
 def security_for(address: str, files: TlsFiles) -> Any:
     """A `distributed.Security` whose files are known to load, or None for a plain connection."""
-    from distributed import Security
-
     if not address.startswith(_ENCRYPTED_SCHEMES):
         if files.are_given:
             raise UsageError(f"TLS files were given, so expected a tls:// address, found {address}")

@@ -7,6 +7,7 @@ from pathlib import Path
 from dalgo.errors import UsageError
 from dalgo.pipeline import history
 from dalgo.pipeline.state import State
+lazy from dalgo.pipeline.report.page import render  # slow to import, so mistakes are found first
 
 _RUNS_SHOWN = 30
 
@@ -23,8 +24,6 @@ def write_report(state: State, path: Path, run: int | None = None) -> int | None
         raise UsageError(f"{state.name} has no run on record in {state.folder}; `dalgo run` makes one")
     target = Path(os.path.realpath(path))
     _require_replaceable(target)
-
-    from dalgo.pipeline.report.page import render  # slow to import, so mistakes are found first
 
     page = f"{_OPENING}\n{render(state, runs)}\n"
     target.parent.mkdir(parents=True, exist_ok=True)

@@ -41,7 +41,7 @@ class Bars(NamedTuple):
     zero: float
 
     @staticmethod
-    def of(labels: Sequence[str], values: Floats, intervals: Floats | None = None) -> "Bars":
+    def of(labels: Sequence[str], values: Floats, intervals: Floats | None = None) -> Bars:
         intervals = np.full((len(values), 2), np.nan) if intervals is None else intervals
         # An interval may run off the scale, so that a wide one does not flatten every bar.
         reach = 2 * np.abs(values[np.isfinite(values)]).max(initial=0.0)
@@ -73,9 +73,7 @@ class Grid(NamedTuple):
     rows: Sequence[tuple[str, Sequence[tuple[str, float]]]]
 
     @staticmethod
-    def of(
-        corner: str, rows: Sequence[str], columns: Sequence[str], values: Floats, shades: Floats
-    ) -> "Grid":
+    def of(corner: str, rows: Sequence[str], columns: Sequence[str], values: Floats, shades: Floats) -> Grid:
         shades = np.clip(np.nan_to_num(shades), -1, 1).round(2)
         lines = [
             [("" if np.isnan(value) else number(value), shade) for value, shade in zip(*line, strict=True)]

@@ -28,7 +28,7 @@ class Cursor(NamedTuple):
         return {key: str(value) for key, value in self._asdict().items() if value is not None}
 
     @staticmethod
-    def from_json(given: Mapping[str, str]) -> "Cursor":
+    def from_json(given: Mapping[str, str]) -> Cursor:
         since = read_bound(given["since"]) if "since" in given else None
         return Cursor(read_bound(given["bound"]), given["timezone"], since)
 
@@ -112,7 +112,7 @@ class Attempts:
             return agenda.periods.last_due(now) != self.held_at
         return self.retry_at is None or monotonic >= self.retry_at
 
-    def after_failure(self, agenda: Agenda, now: datetime, monotonic: float, *, may_pass: bool) -> "Attempts":
+    def after_failure(self, agenda: Agenda, now: datetime, monotonic: float, *, may_pass: bool) -> Attempts:
         failed = 1 if self.held_at is not None else self.failed + 1
         if not may_pass or failed > agenda.spec.retries:
             return Attempts(failed, held_at=agenda.periods.last_due(now))

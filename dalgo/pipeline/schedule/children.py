@@ -59,7 +59,7 @@ def supervise(
 
 
 @contextmanager
-def _group(grace: float) -> Iterator["subprocess.Popen[bytes]"]:
+def _group(grace: float) -> Iterator[subprocess.Popen[bytes]]:
     """While its leader is unreaped, the group's number cannot pass to a stranger."""
     script = [sys.executable, "-I", "-S", str(Path(__file__).with_name("guard.py")), str(grace)]
     silent = subprocess.DEVNULL
@@ -73,7 +73,7 @@ def _group(grace: float) -> Iterator["subprocess.Popen[bytes]"]:
 
 
 def _wait(
-    child: "subprocess.Popen[bytes]", limit: float | None, stopping: Callable[[], bool], lines: "_Lines"
+    child: subprocess.Popen[bytes], limit: float | None, stopping: Callable[[], bool], lines: _Lines
 ) -> bool:
     """Whether it ended by itself."""
     started = time.monotonic()
@@ -85,7 +85,7 @@ def _wait(
     return child.poll() is not None
 
 
-def _end(child: "subprocess.Popen[bytes]", group: int, grace: float) -> None:
+def _end(child: subprocess.Popen[bytes], group: int, grace: float) -> None:
     """Only the child is asked, as a run stops its own workers. What a success leaves running may go on."""
     child.terminate()
     with suppress(subprocess.TimeoutExpired):

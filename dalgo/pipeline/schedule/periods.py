@@ -179,7 +179,7 @@ class Periods:
 def zone_named(name: str) -> zoneinfo.ZoneInfo:
     try:
         return zoneinfo.ZoneInfo(name)
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+    except zoneinfo.ZoneInfoNotFoundError, ValueError, OSError:
         raise unknown_name("time zone", name, sorted(zoneinfo.available_timezones())) from None
 
 

@@ -24,7 +24,7 @@ class Contents(NamedTuple):
     manifest: Any = None
 
     @staticmethod
-    def of_folder(folder: str) -> "Contents":
+    def of_folder(folder: str) -> Contents:
         root = Path(folder)
         parts = {
             file.relative_to(root).as_posix(): storage.local_stamp(file.stat()).written
@@ -40,7 +40,7 @@ class Contents(NamedTuple):
             ) from None
 
     @staticmethod
-    def of_delta_table(location: str) -> "Contents":
+    def of_delta_table(location: str) -> Contents:
         if not delta.is_table(location):
             return Contents()
         found = delta.snapshot(location)

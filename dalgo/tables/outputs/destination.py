@@ -31,7 +31,7 @@ class Destination:
     partition_by: tuple[str, ...] = ()
 
     @staticmethod
-    def at(location: str, format: str | None = None, partition_by: Sequence[str] = ()) -> "Destination":
+    def at(location: str, format: str | None = None, partition_by: Sequence[str] = ()) -> Destination:
         """`.parquet` and `.csv` name one file. Anything else is a folder, or at a URL a Delta table."""
         suffix = os.path.splitext(location)[1].lower()
         single = suffix[1:] if suffix in (".parquet", ".csv") else None
@@ -97,7 +97,7 @@ class Destination:
                 f"another writer changed {self.location} meanwhile, and its rows would be lost; run again"
             )
 
-    def overlaps(self, other: "Destination") -> bool:
+    def overlaps(self, other: Destination) -> bool:
         mine, theirs = storage.real(self.location), storage.real(other.location)
         return storage.is_within(mine, theirs) or storage.is_within(theirs, mine)
 

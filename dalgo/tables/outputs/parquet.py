@@ -259,7 +259,7 @@ def _by_folder(block: Block, keys: list[str], stored: list[str]) -> Iterator[tup
     rows = block.select(stored)
     rows = decoded_block(rows.take(order) if len(ends) > 1 else rows)
     for start, end, *names in zip(starts, ends, *values, strict=True):
-        yield "/".join(map(folder_name, keys, names)), rows[start:end]
+        yield "/".join(map(folder_name, keys, names, strict=True)), rows[start:end]
 
 
 def _require_few(folders: Sized, keys: Sequence[str]) -> None:

@@ -28,7 +28,7 @@ class Swap(NamedTuple):
     target: str
     inode: int | None = None  # of the new content, to tell it from the old, which an exchange leaves there
 
-    def ready(self) -> "Swap":
+    def ready(self) -> Swap:
         new = f"{self.staging}/new"
         storage.size(new)  # raises if it is gone
         return self if storage.is_url(new) else self._replace(inode=os.stat(new).st_ino)
@@ -53,7 +53,7 @@ class DeltaCommit(NamedTuple):
     removed: list[str] | None = None
     manifest: Any = None
 
-    def ready(self) -> "DeltaCommit":
+    def ready(self) -> DeltaCommit:
         for staged in self.staged[:1]:
             storage.size(staged)  # raises if it is gone
         with storage.writing(f"{self.staging}/ready"):
@@ -87,7 +87,7 @@ class Publication:
         self._made: list[Path] = []
         self._locks = ExitStack()
 
-    def __enter__(self) -> "Publication":
+    def __enter__(self) -> Publication:
         self._complete_journal()
         return self
 

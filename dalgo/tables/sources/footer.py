@@ -73,7 +73,7 @@ class Footer:
     #: Where the values of each column lie, among the file's chunks.
     leaves: dict[str, range]
 
-    def __init__(self, file: File, follows: "Footer | None" = None) -> None:
+    def __init__(self, file: File, follows: Footer | None = None) -> None:
         self.file = file
         with open_parquet(file.path) as parquet:
             metadata, stored = parquet.metadata, parquet.schema_arrow
@@ -176,7 +176,7 @@ class Footer:
                 lows.append(low if usable else None)
                 highs.append(high if usable else None)
             return pa.array(lows, stored).cast(target), pa.array(highs, stored).cast(target)
-        except (pa.ArrowException, UnicodeDecodeError):  # a bound cut short inside a character, say
+        except pa.ArrowException, UnicodeDecodeError:  # a bound cut short inside a character, say
             return unknown, unknown
 
     def _is_blank(self, name: str) -> bool:

@@ -42,7 +42,7 @@ class Evidence:
     others: int = 0
     first_other: Cell | None = None
 
-    def __add__(self, later: "Evidence") -> "Evidence":
+    def __add__(self, later: Evidence) -> Evidence:
         return Evidence(
             self.first or later.first,
             {**(later.refused or {}), **(self.refused or {})},

@@ -134,7 +134,7 @@ def _fault_in(line: bytes, floats: Sequence[pa.Field]) -> str | None:
     """`floats` are the columns in which to look for rounding, if Arrow could read the line."""
     try:
         values = json.loads(line)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         values = None
     if not isinstance(values, dict):
         return f"expected one JSON object a line, found {line[:60].decode(errors='replace')!r}"

@@ -55,7 +55,7 @@ class ParquetSource(Node):
         self.footers, self.schema, self.constants = footers, schema, constants
 
     @staticmethod
-    def of_files(files: Sequence[File], partition_types: Mapping[str, pa.DataType]) -> "ParquetSource":
+    def of_files(files: Sequence[File], partition_types: Mapping[str, pa.DataType]) -> ParquetSource:
         footers = read_footers(files)
         stored = _unified(footers)
         written = footers[0].table_schema() or pa.schema([])
@@ -68,7 +68,7 @@ class ParquetSource(Node):
         return ParquetSource(footers, pa.schema([(name, types[name]) for name in order]), constants)
 
     @staticmethod
-    def of_delta_table(location: str) -> "ParquetSource":
+    def of_delta_table(location: str) -> ParquetSource:
         """As of now; the log names the files, in no order of its own."""
         found = delta.snapshot(location)
         order = sorted(range(len(found.paths)), key=lambda index: natural_order(found.paths[index]))

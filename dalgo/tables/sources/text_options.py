@@ -38,7 +38,7 @@ class TextOptions:
             object.__setattr__(self, "nulls", [self.nulls])
         try:
             "a".encode(self.encoding or "utf-8")  # which refuses codecs that are not for text, such as hex
-        except (LookupError, ValueError):
+        except LookupError, ValueError:
             raise UsageError(
                 f"expected an encoding such as utf-8 or cp1252, found {self.encoding!r}", about=("encoding",)
             ) from None

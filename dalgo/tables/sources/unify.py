@@ -52,5 +52,5 @@ def common_type(left: pa.DataType, right: pa.DataType) -> pa.DataType | None:
     try:
         both = [pa.schema([("column", left)]), pa.schema([("column", right)])]
         return pa.unify_schemas(both, promote_options="permissive").types[0]
-    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError:
         return None

@@ -85,7 +85,7 @@ def _as_block(result: pa.Table, keep_nan: bool) -> Block:
     return (
         batch.cast(schema)
         if keep_nan
-        else pa.record_batch(list(map(conform, batch.columns, schema.types)), schema=schema)
+        else pa.record_batch(list(map(conform, batch.columns, schema.types, strict=True)), schema=schema)
     )
 
 

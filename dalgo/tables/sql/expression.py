@@ -35,7 +35,7 @@ class Scope:
         if self.timezone != "UTC":
             try:
                 zoneinfo.ZoneInfo(self.timezone)
-            except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+            except zoneinfo.ZoneInfoNotFoundError, ValueError, OSError:
                 raise unknown_name(
                     "time zone", self.timezone, sorted(zoneinfo.available_timezones())
                 ) from None
@@ -56,7 +56,7 @@ class Expression:
     timezone: str
 
     @staticmethod
-    def over(schema: pa.Schema, text: str, scope: Scope) -> "Expression":
+    def over(schema: pa.Schema, text: str, scope: Scope) -> Expression:
         """Parsed, with its columns and parameters found."""
         if not isinstance(text, str):
             raise UsageError(f"expected a SQL expression as text, found {text!r}")

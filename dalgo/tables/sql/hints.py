@@ -35,7 +35,7 @@ class Hint:
     params: Mapping[str, Any]
     timezone: str
 
-    def renamed(self, column: str) -> "Hint":
+    def renamed(self, column: str) -> Hint:
         return replace(self, column=column)
 
     def may_hold_between(self, low: pa.Array, high: pa.Array) -> Array:

@@ -41,7 +41,7 @@ class _Grouping:
         timezone: str,
         *,
         grouped: bool = True,
-    ) -> "_Grouping":
+    ) -> _Grouping:
         quoted = list(map(identifier, keys))
         selected = [*quoted, *(f"{sql} AS {identifier(name)}" for name, sql in values.items())]
         used = {name for sql in values.values() for name in syntax.parameters_in(syntax.parse(sql))}

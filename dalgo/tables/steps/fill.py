@@ -41,7 +41,7 @@ def _as_scalar(value: Any, column: pa.Field) -> pa.Scalar:
         )
         if given.is_valid and (is_moment or given.type.id == column.type.id):
             return given.cast(column.type)
-    except (pa.ArrowException, OverflowError):
+    except pa.ArrowException, OverflowError:
         pass
     raise UsageError(
         f"expected {type_name(column.type)} to fill {column.name!r}, found {value!r}", about=(column.name,)

@@ -47,7 +47,7 @@ class _Plan:
     origins: dict[str, tuple[str | None, str | None]]
     schema: pa.Schema
 
-    def placed(self, place: str, columns: Sequence[str], on_right: str | None) -> "_Plan":
+    def placed(self, place: str, columns: Sequence[str], on_right: str | None) -> _Plan:
         """For just these columns, and the place of each row."""
         origins = {name: self.origins[name] for name in columns} | {place: (place, on_right)}
         schema = only(self.schema, columns).append(pa.field(place, pa.int64()))

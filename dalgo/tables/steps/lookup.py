@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dalgo.numerics.arrays import Array
+lazy from dalgo.numerics.hashing import IntegerTable
 
 _DENSITY = 8  # integer keys that fill at least one part in this many of their range index an array
 _FEW_KEYS = 20_000  # too few to repay loading the compiler
@@ -32,8 +33,6 @@ class _Numbering:
                 self.count, self._number = int(present.sum()), partial(_by_offset, low - 1, table)
                 return
             if len(values) > _FEW_KEYS:
-                from dalgo.numerics.hashing import IntegerTable
-
                 integers = IntegerTable(values)
                 self.count, self._number = integers.count, partial(_by_hash, integers.numbers)
                 return

@@ -18,6 +18,7 @@ from dalgo.tables.steps.derive import derive
 from dalgo.tables.steps.filter import Filter
 from dalgo.tables.steps.sort import SortKey
 from dalgo.tables.steps.window import Window
+lazy from dalgo.numerics.randomness import draw_key, row_uniforms, stream  # other steps need no compiler
 
 
 class _ByPosition(RowForRow):
@@ -122,8 +123,6 @@ def _evened(node: Node, strata: Sequence[str], name: str) -> Node:
 
 
 def _numbered(numbered: tuple[int, Block], name: str, seed: int, below: float, columns: list[str]) -> Block:
-    from dalgo.numerics.randomness import draw_key, row_uniforms, stream  # other steps need no compiler
-
     first, block = numbered
     draws = row_uniforms(draw_key(stream(seed, "sample")), first, len(block))
     block = block.append_column(name, pa.array(draws)).select(columns)

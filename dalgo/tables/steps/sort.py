@@ -18,6 +18,7 @@ from dalgo.tables.blocks import Block, taken
 from dalgo.tables.node import Node, RowForRow, require_columns, unused_name
 from dalgo.tables.sql.database import query
 from dalgo.tables.sql.hints import Hint
+lazy from dalgo.numerics.ranges import ranks_among  # only a large sort pays for loading the compiler
 
 _KEY = re.compile(r'(?is)\s*"?(.*?)"?(?:\s+(asc|desc))?(?:\s+nulls\s+(first|last))?\s*')
 _SAMPLED_FOR_A_RANGE = 16
@@ -113,8 +114,6 @@ def _sampled_keys(block: Block, keys: Sequence[SortKey], every: int) -> pa.Array
 
 
 def _range_of(keys: Sequence[SortKey], splitters: pa.Array, block: Block) -> Array:
-    from dalgo.numerics.ranges import ranks_among  # only a large sort pays for loading the compiler
-
     def strings(array: pa.Array) -> tuple[Array, Array]:
         _, offsets, data = array.buffers()
         return np.frombuffer(offsets, np.int32, len(array) + 1, 4 * array.offset), np.frombuffer(
