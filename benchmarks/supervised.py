@@ -217,7 +217,7 @@ ON_CLUSTER = {"dalgo": partial(dalgo_fit, where=dask_cluster)}
 BEYOND = {"dalgo": dalgo_command}
 EPOCHS = {"max_iter": 5, "tol": None}
 NETWORK = {"hidden_layer_sizes": [64], "max_iter": 5}
-GRID = {"C": [0.01, 0.1, 1.0]}
+GRID, THEIR_GRID = {"C": [0.01, 0.1, 1.0]}, {"alpha": [100, 10, 1]}
 LINE, SOME, FEW = Line(4_000_000, 32), Points(250_000, 32, files=1), Points(20_000, 32, files=1)
 
 
@@ -255,7 +255,7 @@ WORKLOADS = {
         Points(10**6, 32),
         "LogisticRegression",
         LOG_LOSS,
-        {"dalgo": partial(dalgo_fit, tune=GRID), "scikit-learn": partial(sklearn_search, grid=GRID)},
+        {"dalgo": partial(dalgo_fit, tune=GRID), "scikit-learn": partial(sklearn_search, grid=THEIR_GRID)},
     ),
     "least-squares-narrow": fit(
         "Least squares; 10M x 4", Line(10**7, 4, 10, 4.0), "LinearRegression", SQUARES

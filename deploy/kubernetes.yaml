@@ -18,7 +18,7 @@ spec:
         - {name: scratch, emptyDir: {}}
       containers:
         - name: scheduler
-          image: registry.example.com/dalgo:0.3.0
+          image: registry.example.com/dalgo:0.4.0
           command: [dask, scheduler, --port, "8786", --no-dashboard, --dashboard-address, "127.0.0.1:0"]
           ports: [{name: tcp-comm, containerPort: 8786}]
           startupProbe: {tcpSocket: {port: tcp-comm}, periodSeconds: 2, failureThreshold: 60}
@@ -44,7 +44,7 @@ spec:
       volumes: *volumes
       containers:
         - name: worker
-          image: registry.example.com/dalgo:0.3.0
+          image: registry.example.com/dalgo:0.4.0
           command: [dask, worker, --name, $(DASK_WORKER_NAME), --nthreads, "4", --memory-limit, 7GiB, --no-dashboard, --dashboard-address, "127.0.0.1:0"]
           env:
             - {name: DASK_SCHEDULER_ADDRESS, value: "tls://dalgo-scheduler:8786"} # the operator's is tcp://
@@ -103,7 +103,7 @@ spec:
             - {name: state, persistentVolumeClaim: {claimName: dalgo-state}}
           containers:
             - name: run
-              image: registry.example.com/dalgo:0.3.0
+              image: registry.example.com/dalgo:0.4.0
               command: [dalgo, schedule, /pipeline/pipeline.yaml, --once, --state-dir, /state, --scheduler, "tls://dalgo-scheduler:8786"]
               envFrom: [{secretRef: {name: dalgo-s3}}]
               resources: {requests: {cpu: "1", memory: 2Gi}, limits: {memory: 2Gi}}

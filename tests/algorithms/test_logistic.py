@@ -20,11 +20,14 @@ from tests.helpers import blobs, write_files
 
 def objective(model, X, y, weights=1.0):
     chances = model.predict_proba(X)[np.arange(len(y)), np.searchsorted(model.classes_, y)]
-    return model.C * -(weights * np.log(chances)).sum() + np.square(model.coef_).sum() / 2
+    C = model.C if isinstance(model, LogisticRegression) else 1 / model.alpha
+    return C * -(weights * np.log(chances)).sum() + np.square(model.coef_).sum() / 2
 
 
-def theirs(**params):
-    return TheirRegression(**{"solver": "newton-cholesky", "tol": 1e-12, "max_iter": 500} | params)
+def theirs(C=1, **params):
+    return TheirRegression(
+        alpha=1 / C, **{"solver": "newton-cholesky", "tol": 1e-12, "max_iter": 500} | params
+    )
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -176,8 +179,8 @@ def test_adult_scores_as_well_as_scikit_learn(known_data):
 def test_it_works_inside_scikit_learns_search():
     X, y = blobs(300, 2, 2, apart=1)
     searches = [
-        GridSearchCV(model, {"C": [1e-4, 1.0]}, scoring="neg_log_loss").fit(X, y)
-        for model in (LogisticRegression(), theirs())
+        GridSearchCV(model, grid, scoring="neg_log_loss").fit(X, y)
+        for model, grid in [(LogisticRegression(), {"C": [1e-4, 1.0]}), (theirs(), {"alpha": [1e4, 1.0]})]
     ]
     np.testing.assert_allclose(*(search.cv_results_["mean_test_score"] for search in searches), atol=1e-6)
 

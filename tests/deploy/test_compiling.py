@@ -37,7 +37,7 @@ def test_the_command_refuses_a_wrong_name_and_having_nowhere_to_write(capsys, mo
     with pytest.raises(SystemExit, match="2"):
         compile_kernels(["kmean"])
     assert "Did you mean 'kmeans'" in capsys.readouterr().err
-    monkeypatch.setattr(compiler, "cache_root", lambda: None)
+    monkeypatch.setattr("dalgo.cli.compiling.cache_root", lambda: None)
     with pytest.raises(SystemExit, match="1"):
         compile_kernels(["kmeans"])
     assert "NUMBA_CACHE_DIR" in capsys.readouterr().err

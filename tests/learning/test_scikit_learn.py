@@ -70,9 +70,10 @@ def test_pipelines_searches_and_cross_validation_give_what_they_do_with_its_own(
             *GridSearchCV(steps, grid).fit(X, y).cv_results_["mean_test_score"],
         ]
 
-    for name, grid in [("Ridge", {"alpha": [1, 300]}), ("LogisticRegression", {"C": [1e-3, 1]})]:
+    strengths = {"alpha": [1, 1000]}
+    for name, grid in [("Ridge", strengths), ("LogisticRegression", {"C": [1, 1e-3]})]:
         np.testing.assert_allclose(
-            scores(getattr(dalgo, name)(), grid), scores(getattr(linear_model, name)(), grid)
+            scores(getattr(dalgo, name)(), grid), scores(getattr(linear_model, name)(), strengths)
         )
     nested = GridSearchCV(
         dalgo.SelfTraining(dalgo.LogisticRegression()), {"estimator__C": [1e-9, 1]}, scoring="roc_auc_ovr"

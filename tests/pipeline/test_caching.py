@@ -169,12 +169,14 @@ def test_a_python_step_follows_each_kind_of_import(project, monkeypatch, folder,
 
 def test_a_python_step_may_import_a_submodule_lazily(project):
     project("      - derive:", "      - python: {function: 'steps:scale'}\n      - derive:")
-    write_text(Path("steps.py"), "lazy import own.sub\ndef scale(rows): return rows.assign(a=own.sub.A)")
+    write_text(
+        Path("steps.py"), "lazy import own.sub\ndef scale(rows): return rows.assign(a=rows.a * own.sub.A)"
+    )
     Path("own").mkdir()
     write_text(Path("own/__init__.py"), "")
     write_text(Path("own/sub.py"), "A = 7.0")
     ran()
-    assert set(pq.read_table("out/scored")["a"].to_pylist()) == {7}
+    np.testing.assert_allclose(pq.read_table("out/scored")["a"], 7 * np.array(pq.read_table("data")["a"]))
 
 
 def test_a_lazy_import_that_a_python_step_lacks_is_named(project):

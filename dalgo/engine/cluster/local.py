@@ -31,6 +31,7 @@ def local_cluster(workers: int, memory_limit: int, dashboard: int | None) -> Ite
         )
     if dashboard is not None:
         _require_dashboard(dashboard)
+    start = LocalCluster  # loaded now, or undoing the settings below would drop the defaults that it adds
     with ExitStack() as stack:
         # Dask sets the workers' thread counts in this process's environment too.
         stack.callback(_restore_environment, dict(os.environ))
@@ -41,7 +42,7 @@ def local_cluster(workers: int, memory_limit: int, dashboard: int | None) -> Ite
             "distributed.worker.profile.enabled": dashboard is not None,
         }
         with dask.config.set(settings), _explained():
-            cluster = LocalCluster(
+            cluster = start(
                 n_workers=workers,
                 threads_per_worker=max(1, CPU_COUNT // workers),
                 memory_limit=(memory_limit - memory.SMALLEST_LIMIT) // workers,
