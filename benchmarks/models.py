@@ -136,8 +136,13 @@ def faiss_fit(path, count, iterations):
 def dask_ml_fit(path, count=None, iterations=None):
     import dask
     import dask.dataframe as dd
+    from dask_glm import algorithms
     from dask_ml.cluster import KMeans
     from dask_ml.linear_model import LogisticRegression
+    from scipy.optimize import fmin_l_bfgs_b
+
+    # dask-glm passes `iprint`, which SciPy no longer takes.
+    algorithms.fmin_l_bfgs_b = lambda *args, iprint, **options: fmin_l_bfgs_b(*args, **options)
 
     def job():
         frame = dd.read_parquet(path)
