@@ -13,11 +13,11 @@ from dalgo.numerics.arrays import Array, Floats, Integers, aligned_zeros, read_o
 from dalgo.numerics.compiler import inlined, kernel
 from dalgo.numerics.elementary import exp_of_negative
 from dalgo.numerics.matrix import Matrix
-from dalgo.numerics.simd import WIDE, load, root, splat, store, total, where_less
+from dalgo.numerics.simd import REGISTER, WIDE, load, root, splat, store, total, where_less
 from dalgo.numerics.tiles import BAND, TILE, in_tiles, padded, whole_tiles
 
 _LANES = WIDE // 2  # float64 lanes of each of four running sums
-_NARROW = WIDE // 8  # and of each of sixteen
+_LINES = REGISTER // 2  # of four running sums each, which fill half of the registers
 _RUN = 4  # tiles whose products are summed in registers
 
 
@@ -180,10 +180,10 @@ def _exponentiate(logs: Array) -> None:
 @inlined
 def _band(gaps: Array, at: int) -> Any:
     return (
-        load(gaps, at, _NARROW),
-        load(gaps, at + TILE, _NARROW),
-        load(gaps, at + 2 * TILE, _NARROW),
-        load(gaps, at + 3 * TILE, _NARROW),
+        load(gaps, at, REGISTER),
+        load(gaps, at + TILE, REGISTER),
+        load(gaps, at + 2 * TILE, REGISTER),
+        load(gaps, at + 3 * TILE, REGISTER),
     )
 
 
@@ -205,19 +205,23 @@ def _add_totals(out: Array, line: int, column: int, sums: Any) -> None:
 
 @kernel
 def _add_products(gaps: Array, out: Array) -> None:
-    width, zero = len(out), splat(0.0, _NARROW)
-    for line in range(0, width, BAND):
+    width, zero = len(out), splat(0.0, REGISTER)
+    for line in range(0, width, _LINES):
         for column in range(0, line + 1, BAND):
             a = b = c = d = (zero, zero, zero, zero)
             for start in range(0, gaps.size, width * TILE):
-                for at in range(start, start + TILE, _NARROW):
-                    left, right = _band(gaps, at + line * TILE), _band(gaps, at + column * TILE)
-                    a, b = _plus_products(a, left[0], right), _plus_products(b, left[1], right)
-                    c, d = _plus_products(c, left[2], right), _plus_products(d, left[3], right)
+                for at in range(start, start + TILE, REGISTER):
+                    left, right = at + line * TILE, _band(gaps, at + column * TILE)
+                    a = _plus_products(a, load(gaps, left, REGISTER), right)
+                    b = _plus_products(b, load(gaps, left + TILE, REGISTER), right)
+                    if _LINES == 4:
+                        c = _plus_products(c, load(gaps, left + 2 * TILE, REGISTER), right)
+                        d = _plus_products(d, load(gaps, left + 3 * TILE, REGISTER), right)
             _add_totals(out, line, column, a)
             _add_totals(out, line + 1, column, b)
-            _add_totals(out, line + 2, column, c)
-            _add_totals(out, line + 3, column, d)
+            if _LINES == 4:
+                _add_totals(out, line + 2, column, c)
+                _add_totals(out, line + 3, column, d)
 
 
 @kernel

@@ -14,12 +14,11 @@ from dalgo.numerics.arrays import Array, Floats, aligned_zeros, read_only
 from dalgo.numerics.blas import single_threaded_blas
 from dalgo.numerics.compiler import kernel, summing_kernel
 from dalgo.numerics.matrix import Matrix
-from dalgo.numerics.simd import load, splat, total
+from dalgo.numerics.simd import REGISTER, load, splat, total
 
 _STRIP = 4096  # margins that stay in the first-level cache while the columns stream past
 _GRAM_STRIP = 2048  # rows for each BLAS call
 _NARROW = 96  # columns, up to which BLAS spends more on packing than on multiplying
-_LANES = 8
 _MANY_OUTPUTS = 16  # from which BLAS repays copying the columns
 
 
@@ -88,7 +87,7 @@ def gram_of_strips(strips: Iterable[Floats], size: int) -> Floats:
     out = np.zeros((size, size))
     with single_threaded_blas():
         for strip in strips:
-            if size <= _NARROW and strip.flags.c_contiguous and strip.shape[1] % _LANES == 0:
+            if size <= _NARROW and strip.flags.c_contiguous and strip.shape[1] % REGISTER == 0:
                 _add_gram(strip, out)
             else:
                 out += strip @ strip.T
@@ -125,7 +124,7 @@ def centred_strips(columns: Floats, last: Floats, shift: Floats, weights: Floats
 
 def _strip_rows(columns: int) -> int:
     """Not a power of two, or the columns would contend for the same sets of the cache."""
-    return max(_GRAM_STRIP, 65_536 // columns // 64 * 64, 4 * columns) + _LANES
+    return max(_GRAM_STRIP, 65_536 // columns // 64 * 64, 4 * columns) + REGISTER
 
 
 def _weighted_strips(matrix: Matrix, frame: Frame, weights: Floats) -> Iterator[Floats]:
@@ -208,17 +207,17 @@ def _add_gram(strip: Array, out: Array) -> None:
             i0, i1, i2 = i * rows, min(i + 1, size - 1) * rows, min(i + 2, size - 1) * rows
             for j in range(i, size, 3):
                 j0, j1, j2 = j * rows, min(j + 1, size - 1) * rows, min(j + 2, size - 1) * rows
-                s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = s8 = splat(0.0, _LANES)
-                for at in range(first, stop, _LANES):
+                s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = s8 = splat(0.0, REGISTER)
+                for at in range(first, stop, REGISTER):
                     a, b, c = (
-                        load(strip, i0 + at, _LANES),
-                        load(strip, i1 + at, _LANES),
-                        load(strip, i2 + at, _LANES),
+                        load(strip, i0 + at, REGISTER),
+                        load(strip, i1 + at, REGISTER),
+                        load(strip, i2 + at, REGISTER),
                     )
                     x, y, z = (
-                        load(strip, j0 + at, _LANES),
-                        load(strip, j1 + at, _LANES),
-                        load(strip, j2 + at, _LANES),
+                        load(strip, j0 + at, REGISTER),
+                        load(strip, j1 + at, REGISTER),
+                        load(strip, j2 + at, REGISTER),
                     )
                     s0, s1, s2 = s0 + a * x, s1 + a * y, s2 + a * z
                     s3, s4, s5 = s3 + b * x, s4 + b * y, s5 + b * z

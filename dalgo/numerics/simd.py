@@ -21,6 +21,8 @@ if _CPU_FEATURES is None:
 
 #: float32 lanes such that four running sums fill half of the processor's vector registers.
 WIDE = 64 if "+avx512f" in _CPU_FEATURES else 16
+#: float64 lanes in one register.
+REGISTER = 8 if WIDE == 64 else 4
 #: The side of the square that `transpose` turns.
 SQUARE = 8
 
