@@ -16,7 +16,7 @@ from pathlib import Path
 import dask
 from dask.utils import parse_bytes
 from dask_jobqueue import SLURMCluster
-from distributed import Security
+from distributed import Client, Security
 from distributed.exceptions import WorkerStartTimeoutError
 
 from dalgo.cli.process import exit_on_error, stop_on_signals
@@ -71,7 +71,9 @@ def run(options: argparse.Namespace) -> int:
     with start_cluster(options.tls, options.cores, options.memory) as cluster:
         cluster.scale(jobs=options.jobs)
         try:
-            cluster.wait_for_workers(1, options.wait)  # the others join as Slurm starts them
+            # The cluster's own wait sometimes loses its TLS connection.
+            with Client(cluster.scheduler_address, security=cluster.security) as client:
+                client.wait_for_workers(1, options.wait)  # the others join as Slurm starts them
         except WorkerStartTimeoutError:
             raise DalgoError(
                 f"no job's worker joined in {options.wait} s; see squeue and the jobs' logs"
