@@ -18,6 +18,7 @@ from dalgo.engine import sizing
 from dalgo.engine.partitions import Partitions, reference, unique_name
 from dalgo.engine.session import current_session
 from dalgo.engine.store import Stored
+from dalgo.engine.weighing import bytes_of, row_bytes
 from dalgo.numerics.arrays import Array, Floats
 
 BUCKETS = 4096
@@ -37,7 +38,7 @@ class Bucketed:
 
     @property
     def nbytes(self) -> int:
-        return self.block.nbytes
+        return bytes_of(self.block)
 
 
 class Exchange[Block]:
@@ -111,5 +112,5 @@ def _in_order(*sites: dict[int, Iterable[Any]]) -> Iterator[Any]:
 def _measure(stored: Stored) -> tuple[Floats, list[int]]:
     sizes = np.zeros(BUCKETS)
     for each in stored.blocks():
-        sizes += np.diff(each.starts) * (each.nbytes / max(len(each), 1))
+        sizes += np.diff(each.starts) * row_bytes(each)
     return sizes, [sum(extent.rows for extent in stored.extents)]

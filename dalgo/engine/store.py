@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from dalgo.engine.memory import resident_bytes
 from dalgo.engine.task import current_host, until_stopped, with_tallies
+from dalgo.engine.weighing import bytes_of
 
 #: A larger partition is read again where it is needed, not sent, since sending holds it whole.
 _LARGEST_SENT = 256 * 2**20
@@ -83,13 +84,15 @@ class Stored:
         self._entries = held
         self._lock = threading.Lock()
         self.has_spilled = False
-        self.extents = [Extent(len(block), block.nbytes) for block in held or ()]
+        self.extents = [Extent(len(block), bytes_of(block)) for block in held or ()]
         #: Of making the blocks, for the pass that stores them to report.
         self.tallies: Counter[Any] = Counter()
 
     def fill(self, blocks: Iterable[Any]) -> Stored:
         def keep_all() -> list[tuple[Extent, Any]]:
-            return [(Extent(len(block), block.nbytes), self._keep(block)) for block in until_stopped(blocks)]
+            return [
+                (Extent(len(block), bytes_of(block)), self._keep(block)) for block in until_stopped(blocks)
+            ]
 
         kept, self.tallies = with_tallies(keep_all)
         self.extents, self._entries = [extent for extent, _ in kept], [entry for _, entry in kept]

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dalgo.engine.weighing import bytes_of
 from dalgo.errors import DataError, UsageError
 from dalgo.learning.options import AllBut, FitOptions
 from dalgo.learning.sparse import as_matrix, sparse_features
@@ -107,7 +108,9 @@ class RawBlock:
         arrays = [self.values, self.weights, self.incomplete, self.targets, *self.draws.values()]
         arrays += [] if self.sparse is None else [self.sparse.data, self.sparse.indices, self.sparse.indptr]
         plain = [array for array in arrays if array is not None]
-        return sum(array.nbytes for array in plain) + sum(c.codes.nbytes + c.dictionary.nbytes for c in coded)
+        return sum(array.nbytes for array in plain) + sum(
+            c.codes.nbytes + bytes_of(c.dictionary) for c in coded
+        )
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from dalgo.engine import sizing
 from dalgo.engine.sizing import BLOCK_BYTES
+from dalgo.engine.weighing import bytes_of, row_bytes
 from dalgo.numerics.arrays import Array
 
 type Block = pa.RecordBatch
@@ -96,7 +97,8 @@ def resized(blocks: Iterable[Block], rows: int, schema: pa.Schema) -> Iterator[B
     for block in blocks:
         if len(block):
             waiting.append(block)
-            count, size = count + len(block), size + block.get_total_buffer_size()
+            count += len(block)
+            size += bytes_of(block) if 2 * count < rows else 0
         if 2 * count >= rows or size >= BLOCK_BYTES:
             yield from joined()
             waiting, count, size, any_given = [], 0, 0, True
@@ -115,7 +117,7 @@ def batched(blocks: Iterable[Block], nbytes: float) -> Iterator[list[Block]]:
             yield batch
             batch, size = [], 0
         batch.append(block)
-        size += block.nbytes
+        size += bytes_of(block)
     yield batch
 
 
@@ -127,7 +129,7 @@ def sliced(blocks: Iterable[Block], _: int, rows: int) -> Iterator[Block]:
 
 def taken(block: Block, rows: Array) -> Iterator[Block]:
     """Those rows, in blocks of the usual size; at least one."""
-    step = sizing.block_rows(block.nbytes / max(len(block), 1))
+    step = sizing.block_rows(row_bytes(block))
     for start in range(0, max(len(rows), 1), step):
         yield block.take(rows[start : start + step])
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 
 from dalgo.engine.partitions import Partitions
+from dalgo.engine.weighing import fixed_bytes
 from dalgo.errors import UsageError, unknown_name
 from dalgo.tables.blocks import Block
 from dalgo.tables.sql.hints import Hint
-from dalgo.tables.types import fixed_bytes
 
 MOST_COLUMNS = 500_000
 

@@ -100,11 +100,3 @@ def is_number(arrow: pa.DataType) -> bool:
 
 def is_list(arrow: pa.DataType) -> bool:
     return pa.types.is_list(arrow) or pa.types.is_fixed_size_list(arrow)
-
-
-def fixed_bytes(arrow: pa.DataType) -> float | None:
-    """The size of one value, or None where that varies."""
-    try:
-        return arrow.bit_width / 8
-    except ValueError:
-        return None

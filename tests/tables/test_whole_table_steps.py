@@ -192,6 +192,31 @@ def test_with_everything_on_disk(tmp_path, small_shares, monkeypatch, name):
     agrees(tmp_path, 5, 400, [name], False, monkeypatch)
 
 
+@pytest.mark.parametrize("name", ["sort", "left join", "full join", "medians", "lag", "latest"])
+def test_a_result_is_cut_alike_wherever_its_rows_have_been(tmp_path, monkeypatch, on_cluster, name):
+    """Later sums have the same bits only if it is. Rows that travel or spill come back laid out anew."""
+    from dalgo.engine import store
+
+    generator = np.random.default_rng(6)
+    rows, other = (random_table(generator, n, pa.int64()).drop_null() for n in (900, 60))
+    write_files(tmp_path, rows, [100, 200, 300])
+
+    def cuts():
+        node = STEPS[name][0](dalgo.read(tmp_path), dalgo.table(other).distinct("k")).node
+        held = node.read(node.schema.names).hold()
+        return held.nbytes, held.lengths, held.map(len).collect()
+
+    # Only what the driver decides is made small, since workers would not see the change.
+    monkeypatch.setattr(join, "LARGEST_BROADCAST", 0)
+    for share in ("task_share", "whole_share"):
+        monkeypatch.setattr(sizing, share, lambda total: max(total / 4, 1))
+    on_threads = cuts()
+    with on_cluster():
+        assert cuts() == on_threads
+    monkeypatch.setattr(store, "resident_bytes", lambda: float("inf"))
+    assert cuts() == on_threads
+
+
 @pytest.mark.parametrize("name", ["sums", "spread", "total"])
 def test_groups_too_many_to_sum_up_in_each_task(tmp_path, small_shares, monkeypatch, name):
     monkeypatch.setattr(aggregate, "_TELLING_ROWS", 0)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dalgo.engine.partitions import Partitions
+from dalgo.engine.weighing import bytes_of
 from dalgo.errors import DataError, UsageError
 from dalgo.learning.options import AllBut, FitOptions
 from dalgo.numerics.arrays import Integers
@@ -53,7 +54,7 @@ class Baskets:
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in (*self.codes, self.dictionary, self.counts))
+        return sum(map(bytes_of, (*self.codes, self.dictionary, self.counts)))
 
 
 class Form(NamedTuple):

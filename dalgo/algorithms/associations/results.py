@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from dalgo.algorithms.associations.forms import Form
 from dalgo.engine import sizing
 from dalgo.engine.partitions import Partitions
+from dalgo.engine.weighing import row_bytes
 from dalgo.errors import DataError
 from dalgo.numerics.arrays import Integers
 from dalgo.numerics.baskets import Ragged, starts_of
@@ -44,9 +45,7 @@ def itemset_blocks(levels: Sequence[Level], items: pa.Array, schema: pa.Schema) 
         superset == 0,
     ]
     whole = pa.record_batch(columns, schema=schema)
-    return Partitions.from_readers(
-        [partial(sliced, [whole], 0, sizing.block_rows(whole.nbytes / max(len(whole), 1)))]
-    )
+    return Partitions.from_readers([partial(sliced, [whole], 0, sizing.block_rows(row_bytes(whole)))])
 
 
 def rule_blocks(

@@ -23,6 +23,7 @@ from dalgo.engine import sizing
 from dalgo.engine.memory import TASK_BYTES
 from dalgo.engine.partitions import Partitions
 from dalgo.engine.task import until_stopped
+from dalgo.engine.weighing import bytes_of
 from dalgo.errors import DataError, UsageError
 from dalgo.tables import storage
 from dalgo.tables.blocks import Block, batched, decoded, decoded_block, empty_block, only
@@ -165,7 +166,9 @@ class _File:
                 pq.ParquetWriter(sink, self._schema, use_dictionary=dictionary, write_page_checksum=True)
             )
         self._writer.write_table(rows)
-        self.part = self.part._replace(rows=self.part.rows + len(rows), nbytes=self.part.nbytes + rows.nbytes)
+        self.part = self.part._replace(
+            rows=self.part.rows + len(rows), nbytes=self.part.nbytes + bytes_of(rows)
+        )
 
     def finish(self) -> Part:
         self._open.close()
@@ -179,7 +182,7 @@ class _Waiting:
 
     def add(self, block: Block) -> None:
         self.blocks.append(block)
-        self.nbytes += block.nbytes
+        self.nbytes += bytes_of(block)
 
 
 def _spread(

@@ -14,12 +14,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from dalgo.engine.weighing import fixed_bytes
 from dalgo.errors import DalgoError, DataError
 from dalgo.tables import storage
 from dalgo.tables.hive import decode_schema, encode_schema
 from dalgo.tables.node import require_width
 from dalgo.tables.sources.files import File
-from dalgo.tables.types import fixed_bytes, is_number, plain_type
+from dalgo.tables.types import is_number, plain_type
 
 #: Under this key, dalgo's files carry their format version and the schema of their whole table.
 LAYOUT_KEY = b"dalgo"
@@ -121,7 +122,7 @@ class Footer:
 
     def decoded_bytes(self, group: int, name: str) -> float:
         """An estimate. The footer's own sizes are of encoded pages, which may be far smaller."""
-        width = _width(self.types[name]) if name in self.types else 8
+        width = fixed_bytes(self.types[name]) if name in self.types else 8
         if width is not None:
             return width * self.group_rows[group]
         chunks = self._chunks(group, name)
@@ -138,7 +139,7 @@ class Footer:
         """Plain text costs four bytes a value at least, so a chunk much smaller kept its dictionary."""
         if (
             name not in self.types
-            or _width(self.types[name])
+            or fixed_bytes(self.types[name])
             or plain_type(self.types[name]) not in (pa.string(), pa.binary())
         ):
             return False
@@ -219,10 +220,6 @@ def _types_of(stored: pa.Schema, file: File) -> dict[str, pa.DataType]:
 @lru_cache(maxsize=1)
 def _unpacked(packed: bytes) -> pq.FileMetaData:
     return pq.read_metadata(pa.BufferReader(zlib.decompress(packed)))
-
-
-def _width(arrow: pa.DataType) -> float | None:
-    return None if isinstance(arrow, pa.DictionaryType) else fixed_bytes(arrow)
 
 
 def _leaf_count(arrow: pa.DataType) -> int:

@@ -10,12 +10,13 @@ import pyarrow as pa
 
 from dalgo.engine import collections, sizing
 from dalgo.engine.partitions import Partitions
+from dalgo.engine.weighing import bytes_of, fixed_bytes
 from dalgo.errors import DataError, UsageError
 from dalgo.numerics.arrays import Array
 from dalgo.tables.blocks import Block, conform, only, resized
 from dalgo.tables.node import Node, require_distinct, require_width
 from dalgo.tables.sql.hints import Hint
-from dalgo.tables.types import fixed_bytes, is_list, plain_type
+from dalgo.tables.types import is_list, plain_type
 
 _TRANSPOSED_AT_ONCE = 256 * 2**10  # bytes; more, and each column's stride leaves the cache
 _TYPICAL_BYTES = 32
@@ -186,7 +187,7 @@ def _row_bytes(schema: pa.Schema, data: Any) -> float:
             and len(data)
             and field.name in data.schema.names
         ):
-            return data.column(field.name).nbytes / len(data)
+            return bytes_of(data.column(field.name)) / len(data)
         return fixed_bytes(field.type) or _TYPICAL_BYTES
 
     return sum(map(column_bytes, schema))

@@ -11,6 +11,7 @@ import pyarrow as pa
 from dalgo.engine import sizing
 from dalgo.engine.memory import TASK_BYTES
 from dalgo.engine.partitions import Partitions
+from dalgo.engine.weighing import fixed_bytes
 from dalgo.errors import DataError
 from dalgo.tables import delta, storage
 from dalgo.tables.blocks import Block, block_without_nan, conform, only, resized
@@ -20,7 +21,7 @@ from dalgo.tables.sources.files import File, natural_order
 from dalgo.tables.sources.footer import Footer, open_parquet, read_footers, unwrapped_int96
 from dalgo.tables.sources.unify import unify
 from dalgo.tables.sql.hints import Hint
-from dalgo.tables.types import fixed_bytes, type_name
+from dalgo.tables.types import type_name
 
 _READ_BUFFER = 64 * 2**10
 _REMOTE_READ_BUFFER = 2 * 2**20

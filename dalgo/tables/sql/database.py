@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from dalgo.engine import sizing
 from dalgo.engine.task import current_host, spare_bytes
+from dalgo.engine.weighing import bytes_of
 from dalgo.errors import DataError, UsageError
 from dalgo.tables.blocks import Block, conform, empty_block
 from dalgo.tables.types import plain_type
@@ -56,7 +57,7 @@ def query(
 
 def query_blocks(sql: str, rows: pa.Table, params: Mapping[str, Any], timezone: str) -> Iterator[Block]:
     """The result of `sql` over `_rows`, in at least one block. Large work gets a database that spills."""
-    if rows.nbytes <= 2 * sizing.WHOLE_BYTES:
+    if bytes_of(rows) <= 2 * sizing.WHOLE_BYTES:
         yield query(sql, {"_rows": rows}, params, timezone)
         return
     allowance = int(min(max(_LEAST_MEMORY, spare_bytes() / 2), 2**40))

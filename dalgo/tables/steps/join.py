@@ -15,6 +15,7 @@ from dalgo.engine import sizing
 from dalgo.engine.exchange import BUCKETS, Exchange, grouped
 from dalgo.engine.partitions import Partitions
 from dalgo.engine.task import until_stopped
+from dalgo.engine.weighing import row_bytes
 from dalgo.errors import CheckError, DataError, UsageError, counted, listing, unknown_name
 from dalgo.numerics.arrays import Array
 from dalgo.tables import shuffle
@@ -223,7 +224,7 @@ def _probe(plan: _Plan, blocks: Iterable[Block], index: tuple[Block, Lookup]) ->
             continue
         if plan.how in ("right", "full"):
             matched[groups] = True
-        step = sizing.block_rows(left.nbytes / max(len(left), 1) + right.nbytes / max(len(right), 1))
+        step = sizing.block_rows(row_bytes(left) + row_bytes(right))
         for left_rows, right_rows in lookup.pairs(groups, plan.how in ("left", "full"), step):
             for start in range(0, max(len(right_rows), 1), 4 * step):
                 part = slice(start, start + 4 * step)

@@ -8,6 +8,7 @@ import pyarrow as pa
 from dalgo.engine import sizing
 from dalgo.engine.partitions import Partitions
 from dalgo.engine.task import until_stopped
+from dalgo.engine.weighing import bytes_of
 from dalgo.errors import DataError, UsageError, listing, unknown_name
 from dalgo.tables import frames
 from dalgo.tables.blocks import Block, conform, decoded_block, only, resized
@@ -52,12 +53,17 @@ def _apply(
     blocks: Iterable[Block], _: int, call: tuple[Any, ...], schema: pa.Schema, columns: list[str]
 ) -> Iterator[Block]:
     results = (
-        each.select(columns)
+        _owned(each.select(columns))
         for block in until_stopped(blocks)
         if len(block)
         for each in _call(block, schema, *call)
     )
     return resized(results, sizing.block_rows(16 * len(columns)), only(schema, columns))
+
+
+def _owned(block: Block) -> Block:
+    """A few rows sliced from a large block would keep all of it in memory while they wait for more."""
+    return pa.concat_batches([block]) if block.get_total_buffer_size() > 2 * bytes_of(block) else block
 
 
 def _call(

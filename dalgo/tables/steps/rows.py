@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from dalgo.engine import sizing
 from dalgo.engine.partitions import Partitions
 from dalgo.engine.session import current_session
+from dalgo.engine.weighing import row_bytes
 from dalgo.errors import DataError, UsageError
 from dalgo.tables.blocks import Block, conform, only
 from dalgo.tables.depth import upstream
@@ -150,7 +151,7 @@ def _explode(
         repeats = np.maximum(lengths, int(keep_empty))
         parents, is_item = np.repeat(np.arange(len(block)), repeats), np.repeat(lengths > 0, repeats)
         positions = np.cumsum(is_item) - 1
-        step = sizing.block_rows((block.nbytes - lists.nbytes) / max(len(block), 1) + 16)
+        step = sizing.block_rows(row_bytes(block) - row_bytes(lists) + 16)
         for start in range(0, max(len(parents), 1), step):
             part = slice(start, start + step)
             values = items.take(pa.array(positions[part], mask=~is_item[part]))

@@ -14,6 +14,7 @@ from dalgo.engine import sizing
 from dalgo.engine.exchange import BUCKETS, Exchange
 from dalgo.engine.partitions import Partitions
 from dalgo.engine.task import until_stopped
+from dalgo.engine.weighing import row_bytes
 from dalgo.numerics.arrays import Array
 from dalgo.tables import shuffle
 from dalgo.tables.blocks import Block, bounded
@@ -46,7 +47,9 @@ class Staying:
             return rows.map_beside(found, prepare, join)
         step = self._firsts[-1] // BUCKETS + 1
         exchange = shuffle.send(found, partial(_range_of, self._place, step), "restore order")
-        share, parts, groups = sizing.whole_share(float(exchange.sizes.sum())), [], []
+        # Twice the usual, or a partition of just the usual size would leave a task for its last few rows.
+        share = min(2 * sizing.whole_share(float(exchange.sizes.sum())), sizing.WHOLE_BYTES)
+        parts, groups = [], []
         for index, (first, end) in enumerate(pairwise(self._firsts)):
             # Neighbours may share a bucket. Rows that have found more than a task can hold get several.
             low, high = first // step, max(first, end - 1) // step
@@ -93,7 +96,7 @@ def _rejoined(
         if start == stop and any_given:
             continue
         block, any_given = block.select(old), True
-        step = 2 * sizing.block_rows(sum(each.nbytes / max(len(each), 1) for each in (block, results)))
+        step = 2 * sizing.block_rows(row_bytes(block) + row_bytes(results))
         for at in range(start, max(stop, start + 1), step):
             part = slice(at, min(at + step, stop))
             rows = places[part] - first
