@@ -68,6 +68,9 @@ class Rows:
             self.matrix.take(rows), self.labels[rows], self.weights[rows], targets=targets, folds=folds
         )
 
+    def part(self, start: int, stop: int) -> Rows:
+        return replace(self.take(np.arange(start, min(stop, len(self)))), first=self.first + start)
+
     @staticmethod
     def concatenate(blocks: Sequence[Rows]) -> Rows:
         return Rows(
@@ -103,6 +106,8 @@ class Dataset:
     is_training: bool = True
     #: Streamed blocks are read anew at each pass, and their positions are not those of the table.
     is_cached: bool = True
+    #: The tasks among which each block is cut, for work so slow that one block is worth sharing.
+    shares: int = 1
     surveys: dict[Survey, Any] = field(default_factory=dict)
     #: The same for views whose matrices are the same.
     token: str = field(default_factory=lambda: unique_name("view"))
@@ -120,6 +125,10 @@ class Dataset:
     def blocks(self) -> Partitions[Rows]:
         """For passes of another kind than `reduce`, which the caller counts in the `ledger`."""
         rows = self.raw.map(as_rows, self.encoding, self.token)
+        if self.shares > 1:
+            rows = Partitions.concatenate(
+                [rows.map(_share_of_rows, index, self.shares) for index in range(self.shares)]
+            )
         return rows.map_streams(_in_pieces, sizing.rows_for_outputs(self.encoding.class_count or 1))
 
     def reduce[Summary](self, kernel: Callable[..., Summary], *args: Any) -> Summary:
@@ -268,7 +277,11 @@ def _in_pieces(blocks: Iterable[Rows], _: int, most: int) -> Iterator[Rows]:
             yield rows
             continue
         for start in range(0, len(rows), most):
-            yield replace(rows.take(np.arange(start, min(start + most, len(rows)))), first=rows.first + start)
+            yield rows.part(start, start + most)
+
+
+def _share_of_rows(rows: Rows, index: int, shares: int) -> Rows:
+    return rows.part(len(rows) * index // shares, len(rows) * (index + 1) // shares)
 
 
 def _every_row(rows: Rows) -> list[Rows]:

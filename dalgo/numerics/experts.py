@@ -151,12 +151,15 @@ def _weigh_by_totals(losses: Array, size: int, rates: Array, behind: Array, leas
     base = least_of(behind)
     for at in range(size):
         least[at] = np.inf
-    for expert in range(len(losses)):
-        total = behind[expert] - base
+    # Two at a time, since each addition waits for the last. An odd one out is its own partner.
+    for first in range(0, len(losses), 2):
+        second = min(first + 1, len(losses) - 1)
+        a, b = behind[first] - base, behind[second] - base
         for at in range(size):
-            out[expert, at] = total
-            total += losses[expert, at]
-        behind[expert] = total
+            out[first, at], out[second, at] = a, b
+            a, b = a + losses[first, at], b + losses[second, at]
+        behind[first], behind[second] = a, b
+    for expert in range(len(losses)):
         for at in range(size):
             least[at] = out[expert, at] if out[expert, at] < least[at] else least[at]
     for expert in range(len(losses)):

@@ -13,12 +13,15 @@ import numpy as np
 from dalgo.numerics.arrays import Array, Floats, Integers, read_only
 from dalgo.numerics.compiler import kernel
 from dalgo.numerics.elementary import exp_of_negative
-from dalgo.numerics.simd import load, splat, store
+from dalgo.numerics.simd import REGISTER, load, splat, store, total
 
 IDENTITY, RELU, LOGISTIC, TANH = range(4)
 
 LANES = 16
-ROWS = 8  # worked on together
+ROWS = 8  # a batch has a multiple of this many, and so has a layer's inputs
+
+_TOGETHER = REGISTER  # rows, whose running sums fill eight registers
+_FEW_UNITS = 3  # up to which most of the lanes would be padding
 
 
 class Layout(NamedTuple):
@@ -73,7 +76,7 @@ def _multiply(
 ) -> None:
     """c = a @ b, where a[i, k] is at i * down + k * along. `shape` is (rows, depth, columns)."""
     rows, depth, columns = shape
-    for row in range(0, rows, ROWS):
+    for row in range(0, rows, _TOGETHER):
         at = row * down
         for column in range(0, columns, LANES):
             c0 = c1 = c2 = c3 = c4 = c5 = c6 = c7 = splat(np.float32(0), LANES)
@@ -83,12 +86,48 @@ def _multiply(
                 c1 += line * splat(a[np.uint64(here + down)], LANES)
                 c2 += line * splat(a[np.uint64(here + 2 * down)], LANES)
                 c3 += line * splat(a[np.uint64(here + 3 * down)], LANES)
-                c4 += line * splat(a[np.uint64(here + 4 * down)], LANES)
-                c5 += line * splat(a[np.uint64(here + 5 * down)], LANES)
-                c6 += line * splat(a[np.uint64(here + 6 * down)], LANES)
-                c7 += line * splat(a[np.uint64(here + 7 * down)], LANES)
+                if _TOGETHER == 8:
+                    c4 += line * splat(a[np.uint64(here + 4 * down)], LANES)
+                    c5 += line * splat(a[np.uint64(here + 5 * down)], LANES)
+                    c6 += line * splat(a[np.uint64(here + 6 * down)], LANES)
+                    c7 += line * splat(a[np.uint64(here + 7 * down)], LANES)
             for offset, sums in enumerate((c0, c1, c2, c3, c4, c5, c6, c7)):
-                store(c, (row + offset) * c_stride + column, sums)
+                if offset < _TOGETHER:
+                    store(c, (row + offset) * c_stride + column, sums)
+
+
+@kernel
+def _forward_few(inputs: Array, weights: Array, line: Array, out: Array, stride: int, shape: Any) -> None:
+    """`inputs @ weights` for a few units, across the inputs. `shape` is (rows, padded inputs, units)."""
+    rows, height, units = shape
+    for at in range(rows * stride):
+        out[at] = 0
+    for unit in range(units):
+        for source in range(height):
+            line[source] = weights[source * LANES + unit]
+        for row in range(rows):
+            sums = splat(np.float32(0), ROWS)
+            for source in range(0, height, ROWS):
+                sums += load(inputs, row * height + source, ROWS) * load(line, source, ROWS)
+            out[row * stride + unit] = total(sums)
+
+
+@kernel
+def _gradient_few(inputs: Array, errors: Array, stride: int, line: Array, out: Array, shape: Any) -> None:
+    """`inputs.T @ errors`, as `_forward_few`."""
+    rows, height, units = shape
+    for unit in range(units):
+        for source in range(0, height, ROWS):
+            a = b = c = d = splat(np.float32(0), ROWS)
+            for row in range(0, rows, 4):
+                at, error = row * height + source, row * stride + unit
+                a += load(inputs, at, ROWS) * splat(errors[np.uint64(error)], ROWS)
+                b += load(inputs, at + height, ROWS) * splat(errors[np.uint64(error + stride)], ROWS)
+                c += load(inputs, at + 2 * height, ROWS) * splat(errors[np.uint64(error + 2 * stride)], ROWS)
+                d += load(inputs, at + 3 * height, ROWS) * splat(errors[np.uint64(error + 3 * stride)], ROWS)
+            store(line, source, (a + b) + (c + d))
+        for source in range(height):
+            out[source * LANES + unit] = line[source]
 
 
 @kernel
@@ -126,7 +165,9 @@ def fill_tail(signals: Array, rows: int, stride: int, first: int, value: float) 
 
 
 @kernel
-def forward(data: Any, model: Any, weights: Array, signals: Array, chosen: Array, count: int) -> None:
+def forward(
+    data: Any, model: Any, weights: Array, signals: Array, turned: Array, chosen: Array, count: int
+) -> None:
     _, _, _, starts, columns, entries = data
     layers, scattered_at, activation, _ = model
     rows = len(chosen)
@@ -134,16 +175,11 @@ def forward(data: Any, model: Any, weights: Array, signals: Array, chosen: Array
         inputs, height, units, width, start = layers[layer]
         is_last, out = layer + 1 == len(layers), signals[layer + 1]
         stride = width if is_last else layers[layer + 1, 1]
-        _multiply(
-            signals[layer],
-            height,
-            np.int64(1),
-            weights[start:],
-            width,
-            out,
-            stride,
-            (rows, inputs + 1, width),
-        )
+        if units <= _FEW_UNITS:
+            _forward_few(signals[layer], weights[start:], turned, out, stride, (rows, height, units))
+        else:
+            shape = (rows, inputs + 1, width)
+            _multiply(signals[layer], height, np.int64(1), weights[start:], width, out, stride, shape)
         for row in range(count if layer == 0 and len(starts) else 0):
             sums = out[row * stride : row * stride + units]
             for entry in range(starts[chosen[row]], starts[chosen[row] + 1]):
@@ -165,10 +201,11 @@ def backward(
     for layer in range(len(layers) - 1, -1, -1):
         inputs, height, units, width, start = layers[layer]
         errors, spare = signals[line], signals[other]
-        used = (inputs + ROWS) // ROWS * ROWS
-        _multiply(
-            signals[layer], np.int64(1), height, errors, stride, gradient[start:], width, (used, rows, width)
-        )
+        if units <= _FEW_UNITS:
+            _gradient_few(signals[layer], errors, stride, turned, gradient[start:], (rows, height, units))
+        else:
+            shape = ((inputs + ROWS) // ROWS * ROWS, rows, width)
+            _multiply(signals[layer], np.int64(1), height, errors, stride, gradient[start:], width, shape)
         if layer:
             for unit in range(units):
                 for source in range(height):

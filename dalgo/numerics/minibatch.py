@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dalgo.numerics.arrays import Array, Floats, Integers, aligned_zeros, read_only
-from dalgo.numerics.compiler import inlined, kernel, summing_kernel
+from dalgo.numerics.compiler import inlined, kernel
 from dalgo.numerics.layers import LANES, ROWS, Layout, backward, fill_tail, forward, padded
 from dalgo.numerics.losses import LOG, STRIP, Loss, binary_log_loss, edge_loss, softmax_log_loss
 from dalgo.numerics.penalties import shrunk_value
 from dalgo.numerics.randomness import shuffled
-from dalgo.numerics.simd import prefetch
+from dalgo.numerics.simd import load, prefetch, splat, store, total
 
 _MANY_ROWS = 16_384
+_DEALT_AT_ONCE = 512
 _NEGLIGIBLE = np.float32(1e-18)  # below which a decaying number would reach the slow subnormals
 
 
@@ -89,6 +90,7 @@ def dealt(
         read_only(shards),
         starts.copy(),
         order,
+        aligned_zeros((len(values), _DEALT_AT_ONCE + LANES), np.float32),
         out,
     )
     return order
@@ -120,7 +122,7 @@ def train(
         line[: layout.size] = values
     widest = int(max(layers[:, 1].max(), layers[:, 3].max()))
     signals = aligned_zeros((len(layers) + 3, batch * widest), np.float32)
-    turned = aligned_zeros((int((layers[1:, 1] * layers[1:, 2]).max(initial=0)),), np.float32)
+    turned = aligned_zeros((int((layers[1:, 1] * layers[1:, 2]).max(initial=layers[0, 1])),), np.float32)
     by_row = (
         *np.zeros((2, layers[-1, 2], batch)),
         *np.zeros((2, batch)),
@@ -136,34 +138,53 @@ def train(
         else (csr.indptr.astype(np.int32, copy=False), csr.indices.astype(np.int32, copy=False), csr.data)
     )
     data = tuple(map(read_only, (examples.dense, examples.truth, examples.weights, *entries)))
-    total, steps = _train(
+    cost, steps = _train(
         data,
         (np.uint64(order[0]), *order[1:]),
         (layers, layout.size - layout.scattered * int(layers[0, 2]), activation, tuple(loss)),
         (*map(read_only, penalty), tuple(rule)),
         state,
-        (signals, turned, np.zeros(batch, np.int64), touches),
+        (signals, turned, *np.zeros((2, batch), np.int64), touches),
         by_row,
         progress.steps,
     )
     weights, velocity, squares, average = state[:4, : layout.size]
     return (
         Progress(weights, velocity, squares, average if rule.averages else weights, steps),
-        total,
+        cost,
         touches[1].astype(np.float32),
     )
 
 
 @kernel
 def _deal(
-    values: Array, shift: Array, scale: Array, shards: Array, next_places: Array, order: Array, out: Array
+    values: Array,
+    shift: Array,
+    scale: Array,
+    shards: Array,
+    next_places: Array,
+    order: Array,
+    strip: Array,
+    out: Array,
 ) -> None:
-    for row in range(len(shards)):
-        if shards[row] + 1 < len(next_places):
-            place = next_places[shards[row]]
-            next_places[shards[row]], order[place], line = place + 1, row, out[place]
-            for column in range(len(line)):
-                line[column] = (values[column, row] - shift[column]) * scale[column]
+    for start in range(0, len(shards), _DEALT_AT_ONCE):
+        stop = min(start + _DEALT_AT_ONCE, len(shards))
+        for column in range(len(values)):  # one at a time, so that memory is read in order
+            source, line, centre, factor = (
+                values[column, start:stop],
+                strip[column],
+                shift[column],
+                scale[column],
+            )
+            for row in range(len(source)):
+                line[row] = (source[row] - centre) * factor
+        for row in range(stop - start):
+            shard = shards[start + row]
+            if shard + 1 < len(next_places):
+                place = next_places[shard]
+                next_places[shard], order[place], line = place + 1, start + row, out[place]
+                for column in range(len(line)):
+                    line[column] = strip[column, row]
 
 
 @kernel
@@ -209,26 +230,34 @@ def _update(state: Array, start: Any, stop: int, settings: Any, rates: Any, sinc
             gradient[at] = 0
 
 
-@summing_kernel
+@kernel
 def _gather(
     data: Any, chosen: Array, count: int, inputs: Array, height: int, by_row: Any, damping: float
 ) -> None:
     dense, truth, weights, starts, _, entries = data
-    _, _, targets, pulls, labels, _ = by_row
+    margins, _, targets, pulls, labels, _ = by_row
+    width, norms = dense.shape[1], margins[0]  # free until the batch has gone forward
+    whole = width // ROWS * ROWS
+    for row in range(count):
+        # By hand, since LLVM's vector loop would start only at more columns than most tables have.
+        source, sums = np.uint64(chosen[row]), splat(np.float32(0), ROWS)
+        for column in range(0, whole, ROWS):
+            values = load(dense, chosen[row] * width + column, ROWS)
+            store(inputs, row * height + column, values)
+            sums += values * values
+        norms[row], targets[row], pulls[row] = 1 + total(sums), truth[source], weights[source]
+    for column in range(whole, width):
+        for row in range(count):
+            inputs[np.uint64(row * height + column)] = value = dense[
+                np.uint64(chosen[row]), np.uint64(column)
+            ]
+            norms[row] += value * value
+    for row in range(count if len(starts) else 0):
+        for entry in range(starts[chosen[row]], starts[chosen[row] + 1]):
+            norms[row] += entries[entry] * entries[entry]
     for row in range(len(chosen)):
-        if row >= count:
-            pulls[row] = 0.0
-            continue
-        source, line, squares = dense[chosen[row]], inputs[row * height :], np.float32(1)
-        for column in range(len(source)):
-            line[column] = source[column]
-            squares += source[column] * source[column]
-        if len(starts):
-            for entry in range(starts[chosen[row]], starts[chosen[row] + 1]):
-                squares += entries[entry] * entries[entry]
-        targets[row], labels[row] = truth[chosen[row]], np.int32(truth[chosen[row]])
-        weight = weights[chosen[row]]
-        pulls[row] = weight / max(1.0, damping * weight * squares)
+        labels[row] = np.int32(targets[row])
+        pulls[row] = pulls[row] / max(1.0, damping * pulls[row] * norms[row]) if row < count else 0.0
 
 
 @kernel
@@ -238,18 +267,18 @@ def _errors(loss: Any, outputs: Array, errors: Array, stride: int, by_row: Any, 
         for row in range(len(pulls)):
             margins[unit, row] = outputs[row * stride + unit]
     if loss[0] != LOG:
-        total = edge_loss(loss, margins, labels, targets, pulls, slopes)
+        cost = edge_loss(loss, margins, labels, targets, pulls, slopes)
     elif len(margins) == 1:
-        total = binary_log_loss(margins[0], labels, pulls, slopes[0])
+        cost = binary_log_loss(margins[0], labels, pulls, slopes[0])
     else:
-        total = softmax_log_loss(margins, labels, pulls, scratch, slopes)
+        cost = softmax_log_loss(margins, labels, pulls, scratch, slopes)
     for at in range(len(pulls) * stride):
         errors[at] = 0
     for unit in range(len(margins)):
         for row in range(len(pulls)):
             slope = slopes[unit, row] * factor
             errors[row * stride + unit] = 0.0 if abs(slope) < _NEGLIGIBLE else slope
-    return total
+    return cost
 
 
 @inlined
@@ -275,22 +304,25 @@ def _train(
 ) -> tuple[float, int]:
     key, first, stop, batch = order
     layers, scattered_at, _, loss = model
-    signals, turned, chosen, touches = scratch
+    signals, turned, chosen, coming, touches = scratch
     starts, columns, entries = data[3], data[4], data[5]
     first_rate, half_life, power, momentum, decay, damping, averages = settings[2]
     numeric, height, units, _, _ = layers[0]
-    total, gradient = 0.0, state[4]
+    cost, gradient = 0.0, state[4]
     fill_tail(signals[0], len(chosen), height, numeric, 1.0)
+    _choose(data, key, first, min(batch, stop - first), coming)
     for start in range(first, stop, batch):
         count, rate = min(batch, stop - start), first_rate / (1 + steps / half_life) ** power
         steps += 1
         rates = (
             (rate / (1 - momentum ** float(steps)), 1 / (1 - decay ** float(steps))) if decay else (rate, 1.0)
         )
-        _choose(data, key, start, count, chosen)
+        chosen, coming = coming, chosen
         _gather(data, chosen, count, signals[0], height, by_row, damping * rate / batch)
-        forward(data, model, state[0], signals, chosen, count)
-        total += _errors(
+        # Chosen a batch ahead, so that the rows arrive from memory while this one is worked on.
+        _choose(data, key, start + batch, min(batch, stop - start - batch), coming)
+        forward(data, model, state[0], signals, turned, chosen, count)
+        cost += _errors(
             loss,
             signals[len(layers)],
             signals[len(signals) - 1],
@@ -319,4 +351,4 @@ def _train(
         share = 1 - (touches[0, column] / steps) ** 2
         for at in range(scattered_at + column * units, scattered_at + (column + 1) * units):
             state[3, at] += share * (state[0, at] - state[3, at])
-    return total, steps
+    return cost, steps

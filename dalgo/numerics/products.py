@@ -6,13 +6,13 @@ however many values it has.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dalgo.numerics.arrays import Array, Floats, aligned_zeros, read_only
 from dalgo.numerics.blas import single_threaded_blas
-from dalgo.numerics.compiler import kernel, summing_kernel
+from dalgo.numerics.compiler import inlined, kernel, summing_kernel
 from dalgo.numerics.matrix import Matrix
 from dalgo.numerics.simd import REGISTER, load, splat, total
 
@@ -138,21 +138,23 @@ def _weighted_strips(matrix: Matrix, frame: Frame, weights: Floats) -> Iterator[
         yield strip[:, : len(part)]
 
 
+@inlined
+def _four_columns(values: Array, shift: Array, first: int, start: int, stop: int) -> Any:
+    """And their shifts. Four keep more reads from memory in flight. Those past the last repeat it."""
+    last = len(values) - 1
+    i, j, k, m = first, min(first + 1, last), min(first + 2, last), min(first + 3, last)
+    lines = values[i, start:stop], values[j, start:stop], values[k, start:stop], values[m, start:stop]
+    return lines, (shift[i], shift[j], shift[k], shift[m])
+
+
 @kernel
 def _add_margins(values: Array, codes: Array, shift: Array, slopes: Array, out: Array) -> None:
     step, last = max(_STRIP // len(out), 256), len(values) - 1
     for start in range(0, out.shape[1], step):
         stop = start + step
-        # Four columns at once keep more reads from memory in flight, and store a quarter as often.
         for first in range(0, len(values), 4):
             i, j, k, m = first, min(first + 1, last), min(first + 2, last), min(first + 3, last)
-            a, b, c, d = (
-                values[i, start:stop],
-                values[j, start:stop],
-                values[k, start:stop],
-                values[m, start:stop],
-            )
-            a0, b0, c0, d0 = shift[i], shift[j], shift[k], shift[m]
+            (a, b, c, d), (a0, b0, c0, d0) = _four_columns(values, shift, first, start, stop)
             for output in range(len(out)):
                 sums, slope = out[output, start:stop], slopes[output]
                 a1, b1, c1, d1 = slope[i], slope[j] * (j > i), slope[k] * (k > j), slope[m] * (m > k)
@@ -172,13 +174,18 @@ def _pull_back(values: Array, codes: Array, shift: Array, residuals: Array, out:
     step = max(_STRIP // len(out), 256)
     for start in range(0, residuals.shape[1], step):
         stop = start + step
-        for column in range(len(values)):
-            x, centre = values[column, start:stop], shift[column]
+        for first in range(0, len(values), 4):
+            (a, b, c, d), (a0, b0, c0, d0) = _four_columns(values, shift, first, start, stop)
             for output in range(len(out)):
-                residual, dot = residuals[output, start:stop], 0.0
-                for row in range(len(x)):
-                    dot += residual[row] * (x[row] - centre)
-                out[output, column] += dot
+                residual, a1, b1, c1, d1 = residuals[output, start:stop], 0.0, 0.0, 0.0, 0.0
+                for row in range(len(a)):
+                    a1 += residual[row] * (a[row] - a0)
+                    b1 += residual[row] * (b[row] - b0)
+                    c1 += residual[row] * (c[row] - c0)
+                    d1 += residual[row] * (d[row] - d0)
+                for offset, dot in enumerate((a1, b1, c1, d1)):
+                    if first + offset < len(values):
+                        out[output, first + offset] += dot
     for feature in range(len(codes)):
         for output in range(len(out)):
             for row in range(residuals.shape[1]):

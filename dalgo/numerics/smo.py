@@ -11,11 +11,11 @@ import numpy as np
 
 from dalgo.numerics.arrays import Array, Floats, aligned_zeros, read_only
 from dalgo.numerics.compiler import inlined, kernel
-from dalgo.numerics.simd import load, splat, store, where_less
+from dalgo.numerics.simd import REGISTER, load, splat, store, where_less
 from dalgo.numerics.similarity import Similarity, from_products, squared_norms
 
 _LANES = 16
-_TILE = 64
+_TILE = 8 * REGISTER  # as many running sums as leave room in the registers
 _CACHE_BYTES = 96 * 2**20
 _STEPS_AT_ONCE = 2000  # between which an interrupt is heard
 _FAR = 1e300

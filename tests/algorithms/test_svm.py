@@ -7,7 +7,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 
 import dalgo
 from dalgo import SVC, LinearSVC
-from tests.helpers import blobs
+from tests.helpers import assert_same, blobs
 
 POINTS = np.array([(2, 1), (2, -1), (5, 1), (1, 0), (0, 1), (-1, 0), (0, -1)], float)
 SIDES = np.array([1, 1, 1, -1, -1, -1, -1])
@@ -124,6 +124,16 @@ def test_beyond_the_exact_size_nystrom_is_as_accurate_and_is_stated(params):
     assert approximate.metrics["accuracy"] == pytest.approx(exact.metrics["accuracy"], abs=0.005)
     assert (exact.guarantee, exact.notes, approximate.guarantee) == ("certified", [], "none")
     assert "Nystrom's method, on 60 landmarks" in approximate.notes[0]
+
+
+def test_measuring_in_shares_counts_each_row_once(monkeypatch):
+    from dalgo.algorithms.svm import kernel
+
+    points, labels = make_moons(301, noise=0.4, random_state=0)
+    whole = SVC().fit(points, labels, holdout=0.3)
+    monkeypatch.setattr(kernel, "_MANY_KERNEL_VALUES", 0)
+    assert_same(SVC().fit(points, labels, holdout=0.3), whole)
+    assert SVC().fit(points[:5], labels[:5]).table("confusion").to_pandas().iloc[:, -1].sum() == 5
 
 
 def test_mistakes_are_named():

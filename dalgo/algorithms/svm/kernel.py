@@ -14,6 +14,7 @@ row and component.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -27,7 +28,7 @@ from dalgo.learning.class_metrics import CLASSIFICATION_METRICS, CLASSIFICATION_
 from dalgo.learning.classifier import ClassWeight
 from dalgo.learning.dataset import Dataset, Rows
 from dalgo.learning.estimator import Traits
-from dalgo.learning.report import Outcome
+from dalgo.learning.report import Outcome, Quality
 from dalgo.numerics.arrays import Floats, Integers
 from dalgo.numerics.blas import single_threaded_blas
 from dalgo.numerics.matrix import Matrix
@@ -37,6 +38,8 @@ from dalgo.numerics.smo import DualProblem
 MOST_VALUES = 6_000_000  # of the rows or the landmarks that the driver holds, written out in full
 
 _STRIP_VALUES = 2**18
+_MANY_KERNEL_VALUES = 10**7
+_SHARES = 8
 
 
 class SVC(Machine):
@@ -191,6 +194,12 @@ class SVC(Machine):
             for points in self._placed_strips(rows.matrix)
         )
         return np.concatenate([part.astype(np.float32) for part in parts], axis=1)
+
+    def _evaluate(self, data: Dataset) -> Quality:
+        """Each row meets every support vector, so even a table of one block takes long."""
+        values = data.rows * (0 if self.kernel == "linear" or self.support_ is None else len(self.support_))
+        is_worth_sharing = data.is_cached and len(data.raw) < _SHARES and values > _MANY_KERNEL_VALUES
+        return super()._evaluate(replace(data, shares=_SHARES) if is_worth_sharing else data)
 
     def _margins(self, matrix: Matrix) -> Floats:
         if self.kernel == "linear":
