@@ -131,7 +131,7 @@ def taken(block: Block, rows: Array) -> Iterator[Block]:
     """Those rows, in blocks of the usual size; at least one."""
     step = sizing.block_rows(row_bytes(block))
     for start in range(0, max(len(rows), 1), step):
-        yield block.take(rows[start : start + step])
+        yield pc.take(block, rows[start : start + step], boundscheck=False)
 
 
 def bounded(block: Block) -> Iterator[Block]:

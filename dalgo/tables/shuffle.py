@@ -14,6 +14,7 @@ from dalgo.engine.partitions import Partitions
 from dalgo.engine.task import until_stopped
 from dalgo.numerics.arrays import Array
 from dalgo.tables.blocks import Block, batched, decoded_block, taken
+from dalgo.tables.ordering import stable_order
 from dalgo.tables.sql.database import query
 
 #: What a task needs beside the usual to work on a whole share: the rows, a copy, and DuckDB's tables.
@@ -22,11 +23,12 @@ WHOLE_TASK_BYTES = 3 * sizing.WHOLE_BYTES
 _PARTITION_SHIFT = 40  # a row's place is its partition's number above this bit, and its offset below
 
 
-def send(blocks: Partitions[Block], bucket_of: Callable[[Block], Array], label: str) -> Exchange[Block]:
-    """One pass, which sends each row to its bucket."""
-    return Exchange(
-        blocks.map_streams(_sort_by_bucket, bucket_of).needing(sizing.WHOLE_BYTES), pa.concat_batches, label
-    )
+def send(
+    blocks: Partitions[Block], bucket_of: Callable[[Block], Array], label: str, without: Sequence[str] = ()
+) -> Exchange[Block]:
+    """One pass, which sends each row to its bucket, `without` the columns that serve only to choose it."""
+    sent = blocks.map_streams(_sort_by_bucket, bucket_of, list(without))
+    return Exchange(sent.needing(sizing.WHOLE_BYTES), pa.concat_batches, label)
 
 
 def send_by_key(blocks: Partitions[Block], keys: Sequence[str], label: str) -> Exchange[Block]:
@@ -57,14 +59,14 @@ def in_order(blocks: Partitions[Block], place: str, lengths: Sequence[int]) -> P
 
 
 def _sort_by_bucket(
-    blocks: Iterable[Block], _: int, bucket_of: Callable[[Block], Array]
+    blocks: Iterable[Block], _: int, bucket_of: Callable[[Block], Array], without: list[str]
 ) -> Iterator[Bucketed]:
     # Larger blocks than usual, since every reader takes a slice of each.
     for batch in batched(map(decoded_block, until_stopped(blocks)), 1.5 * sizing.BLOCK_BYTES):
         block = pa.concat_batches(batch) if len(batch) > 1 else batch[0]
         buckets = bucket_of(block).astype(np.uint16, copy=False)
         starts = np.append(0, np.cumsum(np.bincount(buckets, minlength=BUCKETS)))
-        rows = pc.take(block, np.argsort(buckets, kind="stable"), boundscheck=False)
+        rows = pc.take(block.drop_columns(without), np.argsort(buckets, kind="stable"), boundscheck=False)
         yield Bucketed(rows, starts.astype(np.int32))
 
 
@@ -93,4 +95,4 @@ def _by_place(name: str, firsts: Array, block: Block) -> Array:
 
 def _sort_by_place(blocks: Iterable[Block], _: int, name: str) -> Iterator[Block]:
     rows = together(blocks)
-    return taken(rows.drop_columns(name), np.argsort(rows.column(name), kind="stable"))
+    return taken(rows.drop_columns(name), stable_order([np.asarray(rows.column(name))]))

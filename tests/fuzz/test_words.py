@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 import dalgo
 from dalgo.engine.memory import describe, parse_limit
 from dalgo.tables.hive import folder_name, partition_columns
-from dalgo.tables.steps.sort import SortKey, sort_keys
+from dalgo.tables.ordering import SortKey
+from dalgo.tables.steps.sort import sort_keys
 from dalgo.tables.types import parse_type, type_name
 from tests.fuzz.inputs import or_refusal, soup
 from tests.helpers import oracle

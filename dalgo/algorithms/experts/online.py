@@ -19,9 +19,10 @@ from dalgo.learning.model import Incremental
 from dalgo.learning.options import FitOptions
 from dalgo.learning.report import Outcome, Report
 from dalgo.tables.blocks import Block, decoded, decoded_block, to_table
+from dalgo.tables.ordering import SortKey
 from dalgo.tables.sources.computed import computed_table
 from dalgo.tables.sql.expression import Scope
-from dalgo.tables.steps.sort import SortKey, sort_keys
+from dalgo.tables.steps.sort import sort_keys
 from dalgo.tables.table import Table, flatten
 
 #: From the state before a block to the state after it, and to what makes its columns in the table of rounds.

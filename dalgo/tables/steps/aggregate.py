@@ -13,12 +13,13 @@ from dalgo.errors import DataError, UsageError
 from dalgo.tables import shuffle
 from dalgo.tables.blocks import Block, batched, conform, only, to_table
 from dalgo.tables.node import Node, require_columns, require_distinct, unused_name
+from dalgo.tables.ordering import SortKey
 from dalgo.tables.sql import syntax
 from dalgo.tables.sql.database import identifier, query, query_blocks
 from dalgo.tables.sql.expression import Expression, Scope, parameters_of, require_distinguishable
 from dalgo.tables.sql.hints import Hint
 from dalgo.tables.sql.partials import take_apart
-from dalgo.tables.steps.sort import SortKey, sorted_blocks
+from dalgo.tables.steps.sort import sorted_blocks
 from dalgo.tables.types import type_name
 
 # If a block of this many rows keeps this share of them as groups, summing up costs more than it saves.

@@ -10,13 +10,13 @@ from dalgo.engine.partitions import Partitions
 from dalgo.errors import UsageError
 from dalgo.tables.blocks import Block
 from dalgo.tables.node import Node, RowForRow, require_columns, require_distinct, unused_name
+from dalgo.tables.ordering import SortKey
 from dalgo.tables.sql.database import identifier
 from dalgo.tables.sql.expression import Scope
 from dalgo.tables.sql.hints import Hint
 from dalgo.tables.steps.columns import select
 from dalgo.tables.steps.derive import derive
 from dalgo.tables.steps.filter import Filter
-from dalgo.tables.steps.sort import SortKey
 from dalgo.tables.steps.window import Window
 lazy from dalgo.numerics.randomness import draw_key, row_uniforms, stream  # other steps need no compiler
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,23 +15,13 @@ from dalgo.numerics.arrays import Array
 from dalgo.tables import shuffle
 from dalgo.tables.blocks import Block, taken
 from dalgo.tables.node import Node, RowForRow, require_columns, unused_name
-from dalgo.tables.sql.database import query
+from dalgo.tables.ordering import SortKey, comparable, order_of
 from dalgo.tables.sql.hints import Hint
 lazy from dalgo.numerics.ranges import ranks_among  # only a large sort pays for loading the compiler
 
 _KEY = re.compile(r'(?is)\s*"?(.*?)"?(?:\s+(asc|desc))?(?:\s+nulls\s+(first|last))?\s*')
 _SAMPLED_FOR_A_RANGE = 16
 _RANGES_FOR_A_TASK = 8
-
-
-class SortKey(NamedTuple):
-    column: str
-    descending: bool = False
-    nulls_first: bool = False
-
-    @property
-    def direction(self) -> str:
-        return f"{'DESC' if self.descending else 'ASC'} NULLS {'FIRST' if self.nulls_first else 'LAST'}"
 
 
 def sort_keys(schema: pa.Schema, texts: Sequence[str]) -> list[SortKey]:
@@ -75,22 +64,9 @@ def sorted_blocks(
     every = max(1, sum(held.lengths or ()) // (ranges * _SAMPLED_FOR_A_RANGE))
     sample = pa.concat_arrays(placed.map(_sampled_keys, distinct, every).collect("sample")).sort()
     splitters = sample.take(np.linspace(0, len(sample), ranges + 1, endpoint=False, dtype=int)[1:])
-    exchange = shuffle.send(placed, partial(_range_of, distinct, splitters), "sort")
-    return shuffle.in_groups(exchange).map_streams(_sort, distinct, columns)
-
-
-def _keyed(block: Block, keys: Sequence[SortKey]) -> dict[str, Block]:
-    columns = {f"k{index}": block.column(key.column) for index, key in enumerate(keys)}
-    return {"_rows": pa.record_batch(columns | {"position": np.arange(len(block), dtype=np.int32)})}
-
-
-def order_of(block: Block, keys: Sequence[SortKey], first: int | None = None) -> Array:
-    """The positions of the rows in sorted order."""
-    order = ", ".join(f"k{index} {key.direction}" for index, key in enumerate(keys))
-    sql = f"SELECT position FROM _rows ORDER BY {order}, position" + (
-        "" if first is None else f" LIMIT {first}"
-    )
-    return np.asarray(query(sql, _keyed(block, keys), {}).column(0))
+    # Equal keys arrive in their order, so the place need not travel.
+    exchange = shuffle.send(placed, partial(_range_of, distinct, splitters), "sort", without=[place])
+    return shuffle.in_groups(exchange).map_streams(_sort, keys, columns)
 
 
 def _leading(block: Block, keys: Sequence[SortKey], first: int) -> Block:
@@ -102,15 +78,9 @@ def _sort(blocks: Iterable[Block], _: int, keys: Sequence[SortKey], columns: lis
     return taken(rows.select(columns), order_of(rows, keys))
 
 
-def _comparable(block: Block, keys: Sequence[SortKey]) -> pa.Array:
-    """For each row, bytes that order as its keys do."""
-    parts = ", ".join(f"k{index}, '{key.direction}'" for index, key in enumerate(keys))
-    return query(f"SELECT create_sort_key({parts}) FROM _rows", _keyed(block, keys), {}).column(0)
-
-
 def _sampled_keys(block: Block, keys: Sequence[SortKey], every: int) -> pa.Array:
     rows = np.random.default_rng(len(block)).integers(max(len(block), 1), size=-(-len(block) // every))
-    return _comparable(block.take(rows), keys)
+    return comparable(block.take(rows), keys)
 
 
 def _range_of(keys: Sequence[SortKey], splitters: pa.Array, block: Block) -> Array:
@@ -121,7 +91,7 @@ def _range_of(keys: Sequence[SortKey], splitters: pa.Array, block: Block) -> Arr
         )
 
     return (
-        ranks_among(strings(_comparable(block, keys)), strings(splitters))
+        ranks_among(strings(comparable(block, keys)), strings(splitters))
         if len(block)
         else np.empty(0, np.uint16)
     )

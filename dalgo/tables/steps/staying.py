@@ -18,6 +18,7 @@ from dalgo.engine.weighing import row_bytes
 from dalgo.numerics.arrays import Array
 from dalgo.tables import shuffle
 from dalgo.tables.blocks import Block, bounded
+from dalgo.tables.ordering import stable_order
 
 
 class Staying:
@@ -76,13 +77,9 @@ def _range_of(place: str, step: int, block: Block) -> Array:
 def _by_place(place: str, blocks: Iterable[Block]) -> tuple[Array, Array, Block]:
     """The places in order, where each lies among the rows, and the rows."""
     rows = shuffle.together(blocks)
-    places, bits = np.asarray(rows.column(place)), len(rows).bit_length()
-    least = places.min() if len(places) else 0
-    # With the position in its low bits, a plain sort is stable, and many times quicker than an argsort.
-    keys = (places - least) << bits
-    keys |= np.arange(len(rows))
-    keys.sort()
-    return (keys >> bits) + least, keys & (2**bits - 1), rows
+    places = np.asarray(rows.column(place))
+    order = stable_order([places])
+    return places[order], order, rows
 
 
 def _rejoined(

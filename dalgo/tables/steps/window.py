@@ -14,12 +14,12 @@ from dalgo.numerics.arrays import Array
 from dalgo.tables import shuffle
 from dalgo.tables.blocks import Block, only, to_table
 from dalgo.tables.node import Node, RowForRow, require_columns, unused_name
+from dalgo.tables.ordering import SortKey, order_of
 from dalgo.tables.sql import syntax
 from dalgo.tables.sql.database import identifier, query, query_blocks, scalar
 from dalgo.tables.sql.expression import Expression, Scope, parameters_of, require_distinguishable
 from dalgo.tables.sql.hints import Hint
 from dalgo.tables.steps.aggregate import as_declared, whole_number_type
-from dalgo.tables.steps.sort import SortKey, order_of
 from dalgo.tables.steps.staying import Staying
 
 _RANKS = {"rank", "dense_rank", "rank_dense", "percent_rank", "cume_dist"}
