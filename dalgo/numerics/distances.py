@@ -30,7 +30,7 @@ from dalgo.numerics.simd import (
     transpose,
     where_less,
 )
-from dalgo.numerics.tiles import TIE, TILE
+from dalgo.numerics.tiles import HALF, TIE, TILE
 
 _STRIP_BYTES = 2**18  # of rows that are labelled and then summed while they are in the second-level cache
 _GROUP = 4  # centres scored together
@@ -190,12 +190,13 @@ def _sum_gaps(
     for start in range(0, rows, TILE):
         _load_tile(values, codes, start, min(TILE, rows - start), tile)
         for centre in range(len(centres)):
-            sums = splat(0.0, TILE)
-            for column in range(len(tile)):
-                gap = load(tile, column * TILE, TILE) - splat(centres[centre, column], TILE)
-                gap = gap * splat(scale[column], TILE)
-                sums = sums + magnitude(gap) if manhattan else sums + gap * gap
-            store(out, centre * out.shape[1] + start, sums)
+            for first in range(0, TILE, HALF):
+                sums = splat(0.0, HALF)
+                for column in range(len(tile)):
+                    gap = load(tile, column * TILE + first, HALF) - splat(centres[centre, column], HALF)
+                    gap = gap * splat(scale[column], HALF)
+                    sums = sums + magnitude(gap) if manhattan else sums + gap * gap
+                store(out, centre * out.shape[1] + start + first, sums)
 
 
 @kernel

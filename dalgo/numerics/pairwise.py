@@ -7,8 +7,10 @@ import numpy as np
 from dalgo.numerics.arrays import Array, Floats, Integers, aligned_zeros, read_only
 from dalgo.numerics.compiler import inlined, kernel
 from dalgo.numerics.matrix import Matrix
-from dalgo.numerics.simd import any_less, load, root, splat, store, where_less
+from dalgo.numerics.simd import REGISTER, any_less, load, root, splat, store, where_less
 from dalgo.numerics.tiles import TIE, TILE, gaps_to, in_tiles, whole_tiles
+
+_PART = 4 * REGISTER  # rows of a tile for which two running sums fill eight registers
 
 
 class TwoNearest(NamedTuple):
@@ -77,12 +79,12 @@ def _two_nearest(tiles: Array, points: Array, manhattan: bool, first: int, out: 
 
 
 @inlined
-def _squares_to_both(tile: Array, one: Array, two: Array) -> tuple[Any, Any]:
-    """As `gaps_to`, twice. A wide tile outgrows the first-level cache, so reading it is most of the cost."""
-    first = second = splat(0.0, TILE)
+def _squares_to_both(tile: Array, lane: int, one: Array, two: Array) -> tuple[Any, Any]:
+    """As `gaps_to` for part of a tile, twice. For a wide tile, reading it is most of the cost."""
+    first = second = splat(0.0, _PART)
     for column in range(len(one)):
-        line = load(tile, column * TILE, TILE)
-        gap, other = line - splat(one[column], TILE), line - splat(two[column], TILE)
+        line = load(tile, column * TILE + lane, _PART)
+        gap, other = line - splat(one[column], _PART), line - splat(two[column], _PART)
         first += gap * gap
         second += other * other
     return first, second
@@ -92,21 +94,22 @@ def _squares_to_both(tile: Array, one: Array, two: Array) -> tuple[Any, Any]:
 def _mean_distances(
     tiles: Array, points: Array, starts: Array, weights: Array, first: int, out: Array
 ) -> None:
-    half = splat(0.5, TILE)
-    for index in range(len(tiles)):
-        at, own, other = first + index * TILE, splat(0.0, TILE), splat(np.inf, TILE)
+    half = splat(0.5, _PART)
+    for row in range(0, len(tiles) * TILE, _PART):
+        tile, lane = tiles[row // TILE], row % TILE
+        at, own, other = first + row, splat(0.0, _PART), splat(np.inf, _PART)
         for group in range(len(starts) - 1):
-            sums, weight = splat(0.0, TILE), 0.0
+            sums, weight = splat(0.0, _PART), 0.0
             for point in range(starts[group], starts[group + 1], 2):
                 following = min(point + 1, starts[group + 1] - 1)
-                one, two = _squares_to_both(tiles[index], points[point], points[following])
-                sums += root(one) * splat(weights[point], TILE)
+                one, two = _squares_to_both(tile, lane, points[point], points[following])
+                sums += root(one) * splat(weights[point], _PART)
                 weight += weights[point]
                 if following > point:
-                    sums += root(two) * splat(weights[following], TILE)
+                    sums += root(two) * splat(weights[following], _PART)
                     weight += weights[following]
-            means = sums * splat(1 / weight, TILE)
-            apart = load(out, at, TILE) - splat(np.float64(group), TILE)
+            means = sums * splat(1 / weight, _PART)
+            apart = load(out, at, _PART) - splat(np.float64(group), _PART)
             own = where_less(apart * apart, half, means, own)
             other = where_less(apart * apart, half, other, where_less(means, other, means, other))
         store(out, at + out.shape[1], own)
@@ -116,9 +119,9 @@ def _mean_distances(
 @inlined
 def _keep_nearest(gaps: Any, first: int, rows: int, scratch: Array, kept: Array, positions: Array) -> None:
     last = len(kept) - 1
-    if any_less(gaps, splat(kept[last], TILE)):
+    if any_less(gaps, splat(kept[last], _PART)):
         store(scratch, 0, gaps)
-        for row in range(min(TILE, rows - first)):
+        for row in range(min(_PART, rows - first)):
             if scratch[row] < kept[last]:
                 place = last
                 while place and kept[place - 1] > scratch[row]:
@@ -131,10 +134,11 @@ def _keep_nearest(gaps: Any, first: int, rows: int, scratch: Array, kept: Array,
 def _nearest_rows(
     tiles: Array, rows: int, points: Array, scratch: Array, squares: Array, positions: Array
 ) -> None:
-    for index in range(len(tiles)):
+    for row in range(0, len(tiles) * TILE, _PART):
+        tile, lane = tiles[row // TILE], row % TILE
         for point in range(0, len(points), 2):
             following = min(point + 1, len(points) - 1)
-            one, two = _squares_to_both(tiles[index], points[point], points[following])
-            _keep_nearest(one, index * TILE, rows, scratch, squares[point], positions[point])
+            one, two = _squares_to_both(tile, lane, points[point], points[following])
+            _keep_nearest(one, row, rows, scratch, squares[point], positions[point])
             if following > point:
-                _keep_nearest(two, index * TILE, rows, scratch, squares[following], positions[following])
+                _keep_nearest(two, row, rows, scratch, squares[following], positions[following])

@@ -103,6 +103,16 @@ def splat(_: Any, value: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def side_by_side(_: Any, left: Any, right: Any) -> Any:
+    """`np.append(left, right)`."""
+
+    def generate(_context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return _shuffle(builder, args[0], args[1], list(range(2 * left.lanes)))
+
+    return Vector(left.dtype, 2 * left.lanes)(left, right), generate
+
+
+@intrinsic
 def where_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
     """`np.where(left < right, then, otherwise)`."""
 

@@ -11,9 +11,10 @@ import numpy as np
 from dalgo.numerics.arrays import Array, Floats, aligned_zeros, read_only
 from dalgo.numerics.compiler import inlined, kernel
 from dalgo.numerics.matrix import Matrix
-from dalgo.numerics.simd import load, magnitude, splat, store
+from dalgo.numerics.simd import load, magnitude, side_by_side, splat, store
 
 TILE = 64  # rows worked on while they are in the first-level cache
+HALF = TILE // 2  # running sums for a whole tile would not fit in the registers of AVX2
 BAND = 4  # a tile has whole bands of columns; the spare ones are 0
 TIE = 1 - 1e-12  # distances this close are equal but for rounding, and the lower label wins
 
@@ -62,13 +63,18 @@ def _blank(matrix: Matrix, rows: int) -> Floats:
 @inlined
 def gaps_to(tile: Array, point: Array, manhattan: bool) -> Any:
     """From each row of the tile: the Manhattan distance, or the square of the Euclidean."""
-    sums = splat(0.0, TILE)
+    return side_by_side(_half_of_gaps(tile, 0, point, manhattan), _half_of_gaps(tile, HALF, point, manhattan))
+
+
+@inlined
+def _half_of_gaps(tile: Array, first: int, point: Array, manhattan: bool) -> Any:
+    sums = splat(0.0, HALF)
     if manhattan:
         for column in range(len(point)):
-            sums += magnitude(load(tile, column * TILE, TILE) - splat(point[column], TILE))
+            sums += magnitude(load(tile, column * TILE + first, HALF) - splat(point[column], HALF))
     else:
         for column in range(len(point)):
-            gap = load(tile, column * TILE, TILE) - splat(point[column], TILE)
+            gap = load(tile, column * TILE + first, HALF) - splat(point[column], HALF)
             sums += gap * gap
     return sums
 
