@@ -46,13 +46,13 @@ class Loss(NamedTuple):
     def excess(self, margins: Floats, truth: Array) -> Floats:
         """Of one output: how far each row is past the edge."""
         if self.kind == MARGIN:
-            return self.edge - np.where(truth > 0, margins, -margins)
+            return self.edge - margins * (2.0 * (truth > 0) - 1)  # `np.where` would mispredict each row
         return np.abs(margins - truth) - self.edge
 
     def bends(self, margins: Floats, truth: Array) -> Floats:
         """Of one output: each row's second derivative, with a trace where the loss is a slope."""
         excess = self.excess(margins, truth)
-        return np.where(excess * self.bend <= self.cap, self.bend, _TRACE) * (excess >= 0)
+        return np.maximum((excess * self.bend <= self.cap) * self.bend, _TRACE) * (excess >= 0)
 
 
 LOG_LOSS = Loss(LOG, bend=0.25)

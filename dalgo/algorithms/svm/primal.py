@@ -138,5 +138,5 @@ def _dual_sums(rows: Rows, frame: Frame, coefficients: Floats, response: Respons
         np.einsum("ij,ij->i", by_side, by_side / np.maximum(weights, 1e-300)),
         products.pull_back(rows.matrix, frame, by_side),
         int(np.count_nonzero(signed)),
-        [float(shortfalls.max(initial=0.0, where=weights > 0))],
+        [float((shortfalls * (weights > 0)).max(initial=0.0))],
     )
