@@ -76,8 +76,9 @@ def test_uniting_a_table_with_itself_again_and_again_does_not_double_the_reads(t
         ("a: &a [" + "1, " * 400 + "]\nb: [" + "*a, " * 400 + "]", "more than 100,000 values"),
         ("%YAML 1.3\n---\na: 1", "cannot read this as YAML"),
         ('a: "\\ud800"', "an escape that is not text"),
+        ('"\\0": 1', "an escape that is not text"),
     ],
-    ids=["size", "depth", "values", "version", "escape"],
+    ids=["size", "depth", "values", "version", "escape", "NUL"],
 )
 def test_a_document_past_its_limits_is_refused(tmp_path, text, cause):
     (tmp_path / "p.yaml").write_text(text)

@@ -67,9 +67,10 @@ TOKENS = [
     ],
     *['"\\UFFFFFFFF"', "include: ", "timezone: ", "a"],
 ]
+WORDS = soup(TOKENS, 2).filter(lambda text: "\0" not in text)  # a NUL is refused
 VALUES = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | soup(TOKENS, 2),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(soup(TOKENS, 1), inner, max_size=3),
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | WORDS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=3),
     max_leaves=6,
 )
 

@@ -13,13 +13,14 @@ import pytest
 import dalgo
 from tests.helpers import COMMAND, command, snapshot, wait_for, write_files, write_text
 
+# One block takes minutes, so an interrupted run ends only if its query is stopped too.
 SLOW = """
 sources: {numbers: data}
 tables:
   slow:
     from: numbers
     steps:
-      - derive: {h: "list_sum(list_transform(range(n % 2 + 300), lambda i: length(md5(i || '-' || n))))"}
+      - derive: {h: "list_sum(list_transform(range(n % 2 + 1000), lambda i: length(md5(i || '-' || n))))"}
 outputs: {slow: out/slow}
 """
 
@@ -62,7 +63,7 @@ def test_a_terminal_gets_a_progress_bar(project):
     [(signal.SIGINT, []), (signal.SIGINT, ["--workers", "2"]), (signal.SIGTERM, ["--workers", "2"])],
 )
 def test_an_interrupt_leaves_no_process_and_no_file(tmp_path, number, where):
-    write_files(tmp_path / "data", {"n": range(2_000_000)}, row_group_size=100_000)
+    write_files(tmp_path / "data", {"n": range(2_000_000)}, row_group_size=250_000)
     write_text(tmp_path / "p.yaml", SLOW)
     (tmp_path / "tmp").mkdir()
     with subprocess.Popen(

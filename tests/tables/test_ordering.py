@@ -4,6 +4,7 @@ from bisect import bisect_right
 
 import numpy as np
 import pyarrow as pa
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -31,9 +32,14 @@ VALUES = {
 }
 
 
+@pytest.fixture(scope="module")
+def database():
+    return oracle()
+
+
 @settings(max_examples=150)
 @given(st.data(), st.lists(st.sampled_from(list(VALUES)), min_size=1, max_size=3), st.integers(0, 25))
-def test_rows_are_ordered_as_by_duckdb(data, kinds, rows):
+def test_rows_are_ordered_as_by_duckdb(database, data, kinds, rows):
     keys = [SortKey(f"c{at}", data.draw(st.booleans()), data.draw(st.booleans())) for at in range(len(kinds))]
     columns = {}
     for key, kind in zip(keys, kinds, strict=True):
@@ -42,7 +48,6 @@ def test_rows_are_ordered_as_by_duckdb(data, kinds, rows):
         columns[key.column] = pa.array(values, kind)[1:]
     block = pa.record_batch(columns | {"i": np.arange(rows)})
 
-    database = oracle()
     database.register("t", block)
     order = ", ".join(f"{key.column} {key.direction}" for key in keys)
     expected = [i for (i,) in database.sql(f"SELECT i FROM t ORDER BY {order}, i").fetchall()]

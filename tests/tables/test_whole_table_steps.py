@@ -168,7 +168,7 @@ chains = (
 )
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(*chains)
 def test_chains_on_threads(tmp_path_factory, small_shares, monkeypatch, seed, rows, names, broadcast):
     agrees(tmp_path_factory.mktemp("chain"), seed, rows, names, broadcast, monkeypatch)

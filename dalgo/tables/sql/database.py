@@ -1,10 +1,11 @@
 """DuckDB, confined to the blocks that it is handed: no files, no network, no threads of its own."""
 
+import atexit
 import re
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any
 
@@ -36,6 +37,7 @@ _STREAMED_ROWS = 122_880
 
 _databases: dict[str, duckdb.DuckDBPyConnection] = {}
 _lock = threading.Lock()
+_in_use: set[duckdb.DuckDBPyConnection] = set()
 
 
 def identifier(name: str) -> str:
@@ -64,7 +66,7 @@ def query_blocks(sql: str, rows: pa.Table, params: Mapping[str, Any], timezone: 
     with (
         tempfile.TemporaryDirectory(prefix="dalgo-", dir=current_host().spill_folder) as folder,
         _translating_errors(),
-        _open(timezone, memory_limit=f"{allowance}B", temp_directory=folder) as connection,
+        _using(_open(timezone, memory_limit=f"{allowance}B", temp_directory=folder)) as connection,
     ):
         result = _relation(connection, sql, {"_rows": rows}, params).to_arrow_reader(_STREAMED_ROWS)
         yield _as_block(result.schema.empty_table(), keep_nan=False)
@@ -105,8 +107,26 @@ def cursor(timezone: str) -> Iterator[duckdb.DuckDBPyConnection]:
             if timezone not in _databases:
                 _databases[timezone] = _open(timezone, temp_directory="")
             connection = _databases[timezone].cursor()
-        with connection:
+        with _using(connection):
             yield connection
+
+
+@contextmanager
+def _using(connection: duckdb.DuckDBPyConnection) -> Iterator[duckdb.DuckDBPyConnection]:
+    with connection:
+        _in_use.add(connection)
+        try:
+            yield connection
+        finally:
+            _in_use.discard(connection)
+
+
+@atexit.register
+def _interrupt_queries() -> None:
+    """DuckDB's own handler, which runs after this one, would wait for those of abandoned tasks."""
+    for connection in _in_use.copy():
+        with suppress(duckdb.Error):  # it has just closed
+            connection.interrupt()
 
 
 @contextmanager
