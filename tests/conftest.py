@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import dalgo
 from dalgo.engine import sizing
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+gc.set_threshold(20_000)  # collections walk every library's objects, and find little
 
 settings.register_profile(
     "seeded",
